@@ -1,0 +1,31 @@
+"""Vision primitives and people detection, in Numba kernels for the CPU and for CUDA GPUs."""
+
+from visionops.detection.builtin import detect_people, load_model
+from visionops.detection.detector import Detector
+from visionops.detections import Detections
+from visionops.model import Model
+from visionops.ops.hog import hog, hog_blocks
+from visionops.ops.nms import nms
+from visionops.ops.resize import resize
+from visionops.ops.transfer import to_device, to_host
+from visionops.ops.windows import detect_windows, score_windows
+from visionops.spec import HogSpec
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Detections",
+    "Detector",
+    "HogSpec",
+    "Model",
+    "detect_people",
+    "detect_windows",
+    "hog",
+    "hog_blocks",
+    "load_model",
+    "nms",
+    "resize",
+    "score_windows",
+    "to_device",
+    "to_host",
+]

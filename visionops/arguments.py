@@ -1,0 +1,60 @@
+"""Checks for scalar arguments, whose errors name the argument, the need and what arrived."""
+
+import math
+import numbers
+import operator
+from typing import Any
+
+Pair = tuple[int, int]
+
+
+def integer(value: Any, name: str, lowest: int = 1, highest: int = 2**31 - 1) -> int:
+    """Return `value` as an int within ``lowest..highest``."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    number = operator.index(value)
+    if not lowest <= number <= highest:
+        raise ValueError(f"{name} must be from {lowest} to {highest}, got {number}")
+    return number
+
+
+def pair(value: Any, name: str, lowest: int = 1, highest: int = 2**31 - 1) -> Pair:
+    """Return `value`, one integer or two, as two ints within ``lowest..highest``."""
+    items = (value, value) if isinstance(value, numbers.Integral) else value
+    try:
+        first, second = items
+        return integer(first, name, lowest, highest), integer(second, name, lowest, highest)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer or a pair of integers, got {value!r}") from None
+    except ValueError:
+        raise ValueError(f"{name} must be two integers from {lowest} to {highest}, got {value!r}") from None
+
+
+def real(value: Any, name: str, lowest: float = -math.inf, highest: float = math.inf) -> float:
+    """Return `value` as a float within ``lowest..highest``, which NaN never is."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    number = float(value)
+    if not lowest <= number <= highest:
+        raise ValueError(f"{name} must be from {lowest:g} to {highest:g}, got {number}")
+    return number
+
+
+def positive(value: Any, name: str) -> float:
+    """Return `value` as a finite float above zero."""
+    number = real(value, name)
+    if not 0 < number < math.inf:
+        raise ValueError(f"{name} must be positive and finite, got {number}")
+    return number
+
+
+def flag(value: Any, name: str) -> bool:
+    """Return `value` as a bool. A string is refused, since ``"no"`` would count as true."""
+    if value not in (False, True):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def size_text(shape: tuple[int, ...]) -> str:
+    """Spell a shape for a message, as in ``128x64``."""
+    return "x".join(map(str, shape))

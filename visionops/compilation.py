@@ -1,0 +1,51 @@
+"""Safe use of Numba's disk cache, for both devices.
+
+Numba keys a cached function by its name and its own file alone, and does not lock the index. So it can run
+stale code after a helper changes, and two processes can swap the code of two signatures. Here each variant
+gets a name of its own, which covers everything that it was compiled from.
+"""
+
+import contextlib
+import functools
+import hashlib
+import pickle
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = Path(__file__).parent
+
+
+@functools.cache
+def _sources(backend: str) -> bytes:
+    files = [*_PACKAGE.glob("*.py"), *(_PACKAGE / backend).glob("*.py")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).digest()
+
+
+def compile_variant(
+    function: Callable[..., Any],
+    signature: tuple[Any, ...],
+    jit: Callable[..., Any],
+    backend: str,
+    target: object,
+) -> Any:
+    """Return a dispatcher that holds `function` for `signature` alone, from the disk cache where possible.
+
+    `target` describes whatever else the code depends on, such as the options of `jit` and the processor.
+    """
+    digest = hashlib.sha256(_sources(backend) + repr((list(map(str, signature)), target)).encode())
+    variant = types.FunctionType(function.__code__, function.__globals__, function.__name__)
+    variant.__qualname__ = f"{function.__qualname__}_{digest.hexdigest()[:16]}"
+    dispatcher = jit(variant)
+    with contextlib.suppress(RuntimeError):  # no writable folder: every process compiles for itself
+        dispatcher.enable_caching()
+    try:
+        dispatcher.compile(signature)
+    except (EOFError, pickle.UnpicklingError, OSError):
+        # A damaged index never heals by itself, and a full disk fails the save. Neither should fail the call.
+        with contextlib.suppress(OSError):
+            dispatcher._cache.flush()
+        dispatcher._cache.disable()
+        dispatcher.compile(signature)
+    return dispatcher

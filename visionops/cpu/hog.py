@@ -1,0 +1,324 @@
+"""HOG blocks on the CPU. A task takes one tile from pixels to blocks without leaving the cache."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from numba import prange
+
+from visionops import pyramid, rules
+from visionops.cpu import gradient, histogram, sampling
+from visionops.cpu.histogram import TARGETS, Layout, Weights
+from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
+from visionops.cpu.pixels import packed
+from visionops.cpu.simd import LANES
+from visionops.cpu.threads import worker_count
+from visionops.pyramid import Grid, Piece, Sampling
+from visionops.spec import HogSpec
+
+piece_at = helper(pyramid.piece_at)
+owner = helper(pyramid.owner)
+
+# A chunk's blocks should still be in L3 when they are scored.
+BUDGET = pyramid.Budget(chunk_bytes=16 << 20, piece_bytes=64 << 20, pixel_bytes=0)
+_TILE_PIXELS = 512  # wide enough to stream the image, narrow enough for a band to stay in L2
+
+
+class _Job(NamedTuple):
+    images: int
+    rows: int
+    columns: int
+    channels: int
+    image_blocks: int
+    tile_rows: int
+    tile_columns: int
+
+
+class _Tile(NamedTuple):
+    top: int  # in level pixels
+    left: int
+    pixels: int  # across, in whole vectors
+    rows: int  # in blocks
+    columns: int
+    place: int  # of its first block in the output
+
+
+class _Room(NamedTuple):
+    """Where each buffer ends in a worker's scratch row."""
+
+    line: int
+    tap_weights: int
+    ring: int
+    gradients: int
+    votes: int
+    sums: int
+    spread: int
+    partial: int
+    slots: int  # this one is in the integer row, before the tap offsets
+
+
+def hog_blocks(images: Array, spec: HogSpec, padding: tuple[int, int], out: Array) -> None:
+    """Fill contiguous `out` with the blocks of `images`, which are shaped (..., rows, columns, channels)."""
+    images = images.reshape(-1, *images.shape[-3:])
+    grids, batch = pyramid.image_grids(images.shape[1:3], spec, padding, BUDGET)
+    out = out.reshape(len(images), -1)
+    for first in range(0, len(images), batch):
+        pixels = packed(images[first : first + batch])
+        for grid in grids:
+            fill_grid(pixels, grid, out[first : first + batch].reshape(-1))
+
+
+def fill_grid(pixels: Array, grid: Grid, out: Array) -> None:
+    """Write the blocks of `grid` for each of the packed images to flat `out`."""
+    layout, weights = histogram.lay_out(grid.spec)
+    job, starts, room, integers = _tile(grid, len(pixels), pixels.shape[3], worker_count())
+    workers = workers_for(job.images * int(starts[-1]))
+    buffers = scratch(workers, room.partial), scratch(workers, integers, np.int32)
+    tables = grid.pieces.reshape(-1), starts, *weights
+    _blocks(workers, pixels.reshape(-1), *tables, job, layout, grid.sampling, room, *buffers, out)
+
+
+@functools.lru_cache(maxsize=256)
+def _tile(grid: Grid, images: int, channels: int, threads: int) -> tuple[_Job, Array, _Room, int]:
+    """Cut the pieces into tiles, and size the scratch memory for one."""
+    layout, _ = histogram.lay_out(grid.spec)
+    pieces = Piece(*grid.pieces.T)
+    tile_columns = max(_TILE_PIXELS // layout.stride_columns // LANES, 1) * LANES
+    tile_columns = min(tile_columns, 16 * LANES, -(-int(np.max(pieces.columns)) // LANES) * LANES)
+    across = -(-pieces.columns // tile_columns)
+    # Each tile repeats the bands that it shares with the one above, so tiles shrink only to feed threads.
+    tile_rows = 32 * layout.depth
+    while threads > 1 and tile_rows > 4 * layout.depth:
+        if images * np.sum(across * pieces.rows) >= 4 * threads * tile_rows:
+            break
+        tile_rows //= 2
+    starts = np.append(0, np.cumsum(across * -(-pieces.rows // tile_rows)))
+
+    span = (min(tile_columns, int(np.max(pieces.columns))) - 1) * layout.stride_columns + layout.block_columns
+    width = span + 2 * LANES
+    taps = width * sampling.most_taps(grid.image_shape[1], int(np.min(pieces.level_columns)))
+    sizes = (
+        sampling.line_length(grid.image_shape[1], channels),
+        taps,
+        3 * channels * width,
+        3 * width,
+        2 * layout.band_rows * width,
+        min((LANES - 1) * layout.stride_columns + layout.block_columns, span) * layout.column_pitch,
+        LANES * layout.column_pitch,
+        (layout.depth * tile_columns + LANES) * layout.length,
+    )
+    ends = itertools.accumulate(-(-size // 16) * 16 for size in sizes)
+    room = _Room(*ends, slots=layout.band_rows * width)  # type: ignore[misc]
+    job = _Job(images, *grid.image_shape, channels, grid.blocks, tile_rows, tile_columns)
+    return job, starts, room, room.slots + taps
+
+
+@kernel
+def _blocks(
+    queue: Out,
+    workers: int,
+    pixels: In,
+    pieces: In,
+    starts: In,
+    down: In,
+    targets: In,
+    across: In,
+    reach: In,
+    job: _Job,
+    layout: Layout,
+    rule: Sampling,
+    room: _Room,
+    floats: Out,
+    integers: Out,
+    out: Out,
+) -> None:
+    """A task is one tile of one piece of one image."""
+    for _ in prange(workers):
+        worker = next_worker(queue)
+        weights = Weights(down, targets, across, reach)
+        _work(
+            queue,
+            pixels,
+            pieces,
+            starts,
+            weights,
+            job,
+            layout,
+            rule,
+            room,
+            floats[worker],
+            integers[worker],
+            out,
+        )
+
+
+@helper
+def _work(
+    queue: Array,
+    pixels: Array,
+    pieces: Array,
+    starts: Array,
+    weights: Weights,
+    job: _Job,
+    layout: Layout,
+    rule: Sampling,
+    room: _Room,
+    floats: Array,
+    integers: Array,
+    out: Array,
+) -> None:
+    line, tap_weights = floats[: room.line], floats[room.line : room.tap_weights]
+    ring, gradients = floats[room.tap_weights : room.ring], floats[room.ring : room.gradients]
+    votes, sums = floats[room.gradients : room.votes], floats[room.votes : room.sums]
+    spread, partial = floats[room.sums : room.spread], floats[room.spread : room.partial]
+    slots, tap_offsets = integers[: room.slots], integers[room.slots :]
+    histogram.clear(spread, 0, len(spread))  # lanes past the last block are computed too, and must stay tame
+    while True:
+        image, number = divmod(next_task(queue), starts[-1])
+        if image >= job.images:
+            return
+        index = owner(starts, 1, len(starts) - 1, number, 0)
+        piece = piece_at(pieces, index)
+        tile = _tile_at(piece, image, number - starts[index], job, layout)
+        width = tile.pixels + LANES  # with a neighbour on each side
+        columns = sampling.plan_columns(
+            tap_offsets,
+            tap_weights,
+            tile.left - 1,
+            width,
+            job.columns,
+            piece.level_columns,
+            job.channels,
+            rule,
+        )
+        histogram.clear(partial, 0, len(partial))
+        height = (tile.rows - 1) * layout.stride_rows + layout.block_rows
+        sampled = 0  # the next row for the ring, where row 0 is the one above the tile
+        for band in range(tile.rows + layout.depth - 1):
+            top = band * layout.stride_rows
+            rows = min(layout.band_rows, height - top)
+            for y in range(top, top + rows):
+                for row in range(max(sampled, y), y + 3):
+                    _sample(
+                        pixels,
+                        image,
+                        piece,
+                        tile.top + row - 1,
+                        job,
+                        layout,
+                        rule,
+                        columns,
+                        line,
+                        ring,
+                        row % 3,
+                    )
+                sampled = y + 3
+                tie = piece.tie_column - tile.left
+                gradient.strongest_gradients(ring, y, width, job.channels, tie, tile.pixels, gradients)
+                gradient.split_votes(
+                    gradients, tile.pixels, layout.bins, layout.signed, votes, slots, y - top
+                )
+            for block in range(0, tile.columns, LANES):
+                _accumulate(
+                    votes, slots, tile, band, rows, block, job, layout, weights, sums, spread, partial
+                )
+                if band + 1 >= layout.depth:
+                    _finish(partial, tile, band + 1 - layout.depth, block, piece.row_pitch, job, layout, out)
+
+
+@helper
+def _tile_at(piece: Piece, image: int, number: int, job: _Job, layout: Layout) -> _Tile:
+    """Share the piece out evenly among its tiles."""
+    down, across = -(-piece.rows // job.tile_rows), -(-piece.columns // job.tile_columns)
+    row, column = divmod(number, across)
+    vectors = -(-piece.columns // LANES)
+    top, bottom = row * piece.rows // down, (row + 1) * piece.rows // down
+    left = column * vectors // across * LANES
+    columns = min((column + 1) * vectors // across * LANES, piece.columns) - left
+    return _Tile(
+        piece.top + top * layout.stride_rows,
+        piece.left + left * layout.stride_columns,
+        ((columns - 1) * layout.stride_columns + layout.block_columns + LANES - 1) // LANES * LANES,
+        bottom - top,
+        columns,
+        image * job.image_blocks + piece.offset + top * piece.row_pitch + left,
+    )
+
+
+@helper
+def _sample(
+    pixels: Array,
+    image: int,
+    piece: Piece,
+    row: int,
+    job: _Job,
+    layout: Layout,
+    rule: Sampling,
+    columns: sampling.Columns,
+    line: Array,
+    ring: Array,
+    slot: int,
+) -> None:
+    """Put a row of the level into a slot of the ring."""
+    row_items = job.columns * job.channels
+    level_row = sampling.inside(row, piece.level_rows, rule.border)
+    run = sampling.taps(level_row, job.rows, piece.level_rows, rule.resampling)
+    sampling.blend_rows(pixels, image * job.rows * row_items, row_items, run, columns, line)
+    rounded = rule.resampling == rules.OPENCV_LINEAR
+    gradient.sample_row(line, columns, job.channels, rounded, layout.gamma, ring, slot)
+
+
+@helper
+def _accumulate(
+    votes: Array,
+    slots: Array,
+    tile: _Tile,
+    band: int,
+    rows: int,
+    block: int,
+    job: _Job,
+    layout: Layout,
+    weights: Weights,
+    sums: Array,
+    spread: Array,
+    partial: Array,
+) -> None:
+    """Add a band's votes to eight columns of unfinished blocks."""
+    some = min(LANES, tile.columns - block)
+    left, span = block * layout.stride_columns, (some - 1) * layout.stride_columns + layout.block_columns
+    for group in range(layout.groups):
+        down = weights.down[group * layout.band_rows * LANES :]
+        histogram.vote_down(votes, slots, tile.pixels, rows, left, span, down, layout.column_pitch, sums)
+        a = _cell_row(weights, group * TARGETS, band, tile.rows, block, job, layout)
+        b = _cell_row(weights, group * TARGETS + 1, band, tile.rows, block, job, layout)
+        c = _cell_row(weights, group * TARGETS + 2, band, tile.rows, block, job, layout)
+        d = _cell_row(weights, group * TARGETS + 3, band, tile.rows, block, job, layout)
+        for cell in range(layout.cell_columns):
+            histogram.spread_across(sums, layout, weights, cell, some, spread)
+            at = cell * layout.bins * LANES
+            histogram.add_to_cells(spread, layout, (a + at, b + at, c + at, d + at), partial)
+
+
+@helper
+def _finish(
+    partial: Array, tile: _Tile, row: int, block: int, row_pitch: int, job: _Job, layout: Layout, out: Array
+) -> None:
+    """Normalise and store eight blocks of a row that is complete, and free their place."""
+    start = (row % layout.depth * job.tile_columns + block) * layout.length
+    at = (tile.place + row * row_pitch + block) * layout.length
+    histogram.normalise(partial, start, layout)
+    histogram.write_blocks(partial, start, layout.length, min(LANES, tile.columns - block), out, at)
+    histogram.clear(partial, start, layout.length * LANES)
+
+
+@helper
+def _cell_row(
+    weights: Weights, target: int, band: int, rows: int, block: int, job: _Job, layout: Layout
+) -> int:
+    """Return where a target's cells start among the unfinished blocks; a spare set takes those of no block."""
+    back, cell_row = weights.targets[2 * target], weights.targets[2 * target + 1]
+    if back < 0 or not 0 <= band - back < rows:
+        return layout.depth * job.tile_columns * layout.length
+    start = ((band - back) % layout.depth * job.tile_columns + block) * layout.length
+    return start + cell_row * layout.cell_columns * layout.bins * LANES

@@ -1,0 +1,139 @@
+"""The decorators that all CPU code is compiled with."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from concurrent.futures import wait
+from typing import Annotated, Any, TypeVar
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from visionops.compilation import compile_variant
+from visionops.cpu import threads
+
+# A kernel's annotations fix its array types, so read-only and writable inputs share one compilation.
+In = Annotated[NDArray[Any], "C", True]
+Strided = Annotated[NDArray[Any], "A", True]
+Out = Annotated[NDArray[Any], "C", False]
+Array = NDArray[Any]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_TASK, _WORKER = 0, 1
+
+
+def helper(function: _Function) -> _Function:
+    """Compile a function for kernels to call. It allocates nothing, so it skips reference counting."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return numba.njit(error_model="numpy", fastmath=False, **options)(function)
+
+
+@intrinsic
+def _take(typing_context: Any, queue: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(queue)(context, builder, values[0]).data
+        one = context.get_constant(numba.int64, 1)
+        return builder.atomic_rmw("add", builder.gep(data, [values[1]]), one, "monotonic")
+
+    return numba.int64(queue, numba.intp), generate
+
+
+@helper
+def next_task(queue: Array) -> int:
+    """Claim a task number. Tasks differ in cost, so workers take them as they come free."""
+    return _take(queue, _TASK)
+
+
+@helper
+def next_worker(queue: Array) -> int:
+    """Claim a worker number, and with it a row of scratch memory."""
+    return _take(queue, _WORKER)
+
+
+class Routine:
+    """A function that Python calls, compiled on first use for each set of array dtypes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._function = function
+        parameters = inspect.signature(function).parameters.values()
+        self._layouts = [getattr(parameter.annotation, "__metadata__", None) for parameter in parameters]
+        self._arrays = [index for index, layout in enumerate(self._layouts) if layout]
+        self._variants: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        return self._variant(False, args)(*args)
+
+    def _variant(self, parallel: bool, args: tuple[Any, ...]) -> Callable[..., Any]:
+        key = (parallel, *[args[index].dtype for index in self._arrays])
+        if key not in self._variants:
+            with global_compiler_lock:
+                if key not in self._variants:
+                    self._variants[key] = self._compile(parallel, args)
+        return self._variants[key]
+
+    def _compile(self, parallel: bool, args: tuple[Any, ...]) -> Callable[..., Any]:
+        signature = tuple(
+            numba.types.Array(numba.from_dtype(arg.dtype), arg.ndim, layout[0], readonly=layout[1])
+            if layout
+            else numba.typeof(arg)
+            for arg, layout in zip(args, self._layouts, strict=True)
+        )
+        config = numba.config
+        processor = (
+            config.CPU_NAME,
+            config.CPU_FEATURES,
+            llvm.get_host_cpu_name(),
+            llvm.get_process_triple(),
+        )
+        target = (parallel, config.BOUNDSCHECK, processor, sorted(llvm.get_host_cpu_features().items()))
+        jit = numba.njit(parallel=parallel, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+        dispatcher = compile_variant(self._function, signature, jit, "cpu", target)
+        dispatcher.disable_compile()
+        return dispatcher
+
+
+class Kernel(Routine):
+    """A parallel kernel, safe to call from any thread and after a fork.
+
+    The function starts ``(queue, workers, ...)`` and its body is ``for _ in prange(workers)``, in which each
+    worker takes tasks from `queue` until none is left. Callers leave `queue` out. A task's result must not
+    depend on who runs it, which makes the output the same for any number of threads.
+    """
+
+    def __call__(self, workers: int, *args: Any) -> None:  # type: ignore[override]
+        queue = np.zeros(2, np.int64)
+        if threads.numba_pool_is_safe():
+            args = (queue, workers, *args)
+            self._variant(True, args)(*args)
+            return
+        args = (queue, 1, *args)
+        work = self._variant(False, args)
+        others = [threads.python_pool().submit(work, *args) for _ in range(workers - 1)]
+        try:
+            work(*args)
+        finally:
+            # Even on an interrupt, the caller must not reuse buffers that others still write.
+            wait([other for other in others if not other.cancel()])
+
+
+kernel = Kernel
+routine = Routine
+
+
+def workers_for(tasks: int) -> int:
+    """The workers to start for so many tasks."""
+    return max(min(threads.worker_count(), tasks), 1)
+
+
+def scratch(workers: int, length: int, dtype: Any = np.float32) -> Array:
+    """Return a row of at least `length` items for each worker, each on cache lines of its own."""
+    items = 64 // np.dtype(dtype).itemsize
+    length = -(-length // items) * items
+    raw = np.empty(workers * length + items, dtype)
+    start = -raw.__array_interface__["data"][0] % 64 // raw.itemsize
+    return raw[start : start + workers * length].reshape(workers, length)

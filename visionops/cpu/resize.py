@@ -1,0 +1,115 @@
+"""Resizing on the CPU, through the same row sampler as the pyramid."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import prange
+
+from visionops.cpu import sampling
+from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
+from visionops.cpu.simd import LANES, floor, load, store, store4
+from visionops.pyramid import Sampling
+
+_TASK_PIXELS = 1 << 14
+
+
+class _Job(NamedTuple):
+    images: int
+    source_rows: int
+    source_columns: int
+    rows: int
+    columns: int
+    channels: int
+    width: int  # columns, rounded up to whole vectors
+    task_rows: int
+    rounded: bool
+
+
+def resize(images: Array, out: Array) -> None:
+    """Fill contiguous `out` from `images`; both are shaped (..., rows, columns, channels)."""
+    if images.dtype == np.float16:  # Numba has no float16 on the CPU
+        wide = np.empty(out.shape, np.float32)
+        resize(images.astype(np.float32, order="C"), wide)
+        out[...] = wide
+        return
+    rows, columns, channels = out.shape[-3:]
+    count = out.size // (rows * columns * channels)
+    width = -(-columns // LANES) * LANES
+    task_rows = max(_TASK_PIXELS // max(columns, images.shape[-2]), 1)
+    job = _Job(
+        count, *images.shape[-3:-1], rows, columns, channels, width, task_rows, images.dtype.kind == "u"
+    )
+    workers = workers_for(-(-count * rows // task_rows))
+    real = np.result_type(images.dtype, np.float32)
+    taps = width * sampling.most_taps(job.source_columns, columns)
+    lines = scratch(workers, sampling.line_length(job.source_columns, channels), real)
+    tables = scratch(workers, taps, np.int32), scratch(workers, taps, real)
+    results = scratch(workers, width * channels + LANES, real)
+    pixels = np.ascontiguousarray(images).reshape(-1)
+    _resize(workers, pixels, job, Sampling(), lines, *tables, results, out.reshape(-1))
+
+
+@kernel
+def _resize(
+    queue: Out,
+    workers: int,
+    pixels: In,
+    job: _Job,
+    rule: Sampling,
+    lines: Out,
+    offsets: Out,
+    weights: Out,
+    results: Out,
+    out: Out,
+) -> None:
+    """A task is a run of output rows."""
+    for _ in prange(workers):
+        mine = next_worker(queue)
+        columns = sampling.plan_columns(
+            offsets[mine], weights[mine], 0, job.width, job.source_columns, job.columns, job.channels, rule
+        )
+        _work(queue, pixels, job, rule, columns, lines[mine], results[mine], out)
+
+
+@helper
+def _work(
+    queue: Array,
+    pixels: Array,
+    job: _Job,
+    rule: Sampling,
+    columns: sampling.Columns,
+    line: Array,
+    result: Array,
+    out: Array,
+) -> None:
+    source_items, items = job.source_columns * job.channels, job.columns * job.channels
+    total = job.images * job.rows
+    while (first := next_task(queue) * job.task_rows) < total:
+        for row in range(first, min(first + job.task_rows, total)):
+            run = sampling.taps(row % job.rows, job.source_rows, job.rows, rule.resampling)
+            sampling.blend_rows(
+                pixels, row // job.rows * job.source_rows * source_items, source_items, run, columns, line
+            )
+            _blend_columns(line, columns, job.channels, result)
+            whole = items // LANES * LANES
+            for i in range(0, whole, LANES):
+                store(out, row * items + i, floor(load(result, i) + 0.5) if job.rounded else load(result, i))
+            for i in range(whole, items):
+                out[row * items + i] = (
+                    np.floor(result[i] + result.dtype.type(0.5)) if job.rounded else result[i]
+                )
+
+
+@helper
+def _blend_columns(line: Array, columns: sampling.Columns, channels: int, result: Array) -> None:
+    if channels == 1:
+        for x in range(0, columns.width, LANES):
+            store(result, x, sampling.blend_grey(line, columns, x))
+        return
+    for first in range(0, channels, 4):
+        # With fewer than four channels a store spills into the next pixel, which is written afterwards.
+        channel = max(min(first, channels - 4), 0)
+        for x in range(0, columns.width, LANES):
+            store4(
+                result, x * channels + channel, channels, sampling.blend_channels(line[channel:], columns, x)
+            )

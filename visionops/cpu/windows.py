@@ -1,0 +1,207 @@
+"""Window scores on the CPU.
+
+A vector's lanes are the rows of a window: one block value, times its weight in each of sixteen rows, feeds the
+sixteen windows stacked above it. Blocks are therefore read in their public layout, at any stride.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from numba import prange
+
+from visionops import pyramid
+from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
+from visionops.cpu.simd import LANES, Vec, fma, item, lane_numbers, load, select, splat, store
+from visionops.model import Model
+from visionops.pyramid import Sweep, Windows
+
+sweep_at = helper(pyramid.sweep_at)
+owner = helper(pyramid.owner)
+
+_SIDE = 6  # windows side by side: twelve sums, two weights and a value fill AVX2's sixteen registers
+_Six = tuple[int, int, int, int, int, int]
+
+
+class _Job(NamedTuple):
+    images: int
+    image_blocks: int
+    image_windows: int
+    rows: int  # of a window, in blocks
+    columns: int
+    length: int
+    step_rows: int
+    step_columns: int
+    dilation_rows: int
+    dilation_columns: int
+    height: int  # of one column's running sums
+    bias: float
+
+
+def score_windows(blocks: Array, model: Model, windows: Windows, out: Array) -> None:
+    """Fill contiguous `out` with the margins of `windows` over each grid in `blocks`."""
+    score(
+        np.ascontiguousarray(blocks).reshape(-1), out.size // windows.count, model, windows, out.reshape(-1)
+    )
+
+
+def detect_windows(blocks: Array, model: Model, windows: Windows, threshold: float) -> tuple[Array, Array]:
+    """Return the rising indices and the margins of the windows that are not below `threshold`."""
+    scores = np.empty(blocks.size // (windows.blocks * blocks.shape[-1]) * windows.count, np.float32)
+    score_windows(blocks, model, windows, scores)
+    return hits(scores, threshold)
+
+
+def hits(scores: Array, threshold: float) -> tuple[Array, Array]:
+    """NaN counts as a hit, so that the caller sees it."""
+    indices = np.flatnonzero(~(scores < np.float32(threshold)))
+    return indices, scores[indices]
+
+
+def score(blocks: Array, images: int, model: Model, windows: Windows, out: Array) -> None:
+    """Write the margins of `windows` over flat `blocks` to flat `out`."""
+    starts, tallest = _tasks(windows)
+    rows, columns, length = model.weights.shape
+    step, dilation = windows.spacing
+    height = tallest + 2 * rows + 4 * LANES
+    job = _Job(
+        images, windows.blocks, windows.count, rows, columns, length, *step, *dilation, height, model.bias
+    )
+    workers = workers_for(images * int(starts[-1]))
+    sums = scratch(workers, _SIDE * height)
+    _scores(workers, blocks, _packed_weights(model), windows.sweeps.reshape(-1), starts, job, sums, out)
+
+
+@functools.lru_cache(maxsize=256)
+def _tasks(windows: Windows) -> tuple[Array, int]:
+    sweeps = Sweep(*windows.sweeps.T)
+    step, dilation = windows.spacing
+    tasks = -(-sweeps.columns // _SIDE) * dilation[0] * (sweeps.rows > 0)
+    return np.append(0, np.cumsum(tasks)), (int(np.max(sweeps.rows)) - 1) * step[0] // dilation[0] + 1
+
+
+@functools.lru_cache(maxsize=64)
+def _packed_weights(model: Model) -> Array:
+    """Order the weights by eight rows, column, value and lane. Lanes run from the lowest row upward."""
+    rows, columns, length = model.weights.shape
+    padded = np.pad(model.weights, ((0, -rows % LANES), (0, 0), (0, 0)))
+    ordered = padded.reshape(-1, LANES, columns, length)[:, ::-1].transpose(0, 2, 3, 1)
+    aligned = scratch(1, ordered.size)[0, : ordered.size]
+    aligned[:] = ordered.ravel()
+    return aligned
+
+
+@kernel
+def _scores(
+    queue: Out, workers: int, blocks: In, weights: In, sweeps: In, starts: In, job: _Job, sums: Out, out: Out
+) -> None:
+    """A task is six columns of windows, over every row that shares blocks."""
+    for _ in prange(workers):
+        _work(queue, blocks, weights, sweeps, starts, job, sums[next_worker(queue)], out)
+
+
+@helper
+def _work(
+    queue: Array,
+    blocks: Array,
+    weights: Array,
+    sweeps: Array,
+    starts: Array,
+    job: _Job,
+    sums: Array,
+    out: Array,
+) -> None:
+    tasks = starts[-1]
+    margin = job.rows + 2 * LANES  # room for the lanes that lie above the first window
+    while True:
+        image, task = divmod(next_task(queue), tasks)
+        if image >= job.images:
+            return
+        index = owner(starts, 1, len(starts) - 1, task, 0)
+        sweep = sweep_at(sweeps, index)
+        phase, column = divmod(task - starts[index], -(-sweep.columns // _SIDE))
+        column *= _SIDE
+        last = min(_SIDE, sweep.columns - column) - 1
+        stacked = ((sweep.rows - 1) * job.step_rows - phase) // job.dilation_rows + 1
+        if stacked <= 0:
+            continue
+        for i in range(_SIDE * job.height):
+            sums[i] = 0
+
+        apart = job.step_columns * job.length
+        corner = image * job.image_blocks + sweep.offset + column * job.step_columns
+        for row in range(stacked + job.rows - 1):
+            at = (corner + (phase + row * job.dilation_rows) * sweep.row_pitch) * job.length
+            # Past the last column the last window is repeated, which keeps every read inside the grid.
+            b, c, d = at + min(1, last) * apart, at + min(2, last) * apart, at + min(3, last) * apart
+            six = (at, b, c, d, at + min(4, last) * apart, at + last * apart)
+            part = max(row - stacked + 1, 0) // LANES
+            end = min(row, job.rows - 1) // LANES
+            while part < end:
+                _sixteen_rows(blocks, six, weights, part, job, sums, margin + row)
+                part += 2
+            if part == end:
+                _eight_rows(blocks, six, weights, part, job, sums, margin + row)
+
+        for position in range(stacked):
+            row, between = divmod(phase + position * job.dilation_rows, job.step_rows)
+            if between == 0:
+                at = image * job.image_windows + sweep.first + row * sweep.columns + column
+                for window in range(last + 1):
+                    out[at + window] = sums[window * job.height + margin + position] + np.float32(job.bias)
+
+
+@helper
+def _deposit(totals: tuple[Vec, ...], part: int, job: _Job, sums: Array, row: int) -> None:
+    """Add what a row of blocks gives each window through eight rows of the weights."""
+    # Padding rows are masked out, because zero times an infinite or NaN block is not zero.
+    real = lane_numbers() >= np.float32((part + 1) * LANES - job.rows)
+    at = row - (part + 1) * LANES + 1
+    for total in totals:
+        store(sums, at, load(sums, at) + select(real, total, 0.0))
+        at += job.height
+
+
+@helper
+def _sixteen_rows(
+    blocks: Array, six: _Six, weights: Array, part: int, job: _Job, sums: Array, row: int
+) -> None:
+    a0 = a1 = a2 = a3 = a4 = a5 = b0 = b1 = b2 = b3 = b4 = b5 = splat(np.float32(0))
+    size = job.columns * job.length * LANES
+    at = part * size
+    for column in range(job.columns):
+        start = column * job.dilation_columns * job.length
+        for i in range(start, start + job.length):
+            upper, lower = load(weights, at), load(weights, at + size)
+            at += LANES
+            value = splat(item(blocks, six[0] + i))
+            a0, b0 = fma(value, upper, a0), fma(value, lower, b0)
+            value = splat(item(blocks, six[1] + i))
+            a1, b1 = fma(value, upper, a1), fma(value, lower, b1)
+            value = splat(item(blocks, six[2] + i))
+            a2, b2 = fma(value, upper, a2), fma(value, lower, b2)
+            value = splat(item(blocks, six[3] + i))
+            a3, b3 = fma(value, upper, a3), fma(value, lower, b3)
+            value = splat(item(blocks, six[4] + i))
+            a4, b4 = fma(value, upper, a4), fma(value, lower, b4)
+            value = splat(item(blocks, six[5] + i))
+            a5, b5 = fma(value, upper, a5), fma(value, lower, b5)
+    _deposit((a0, a1, a2, a3, a4, a5), part, job, sums, row)
+    _deposit((b0, b1, b2, b3, b4, b5), part + 1, job, sums, row)
+
+
+@helper
+def _eight_rows(
+    blocks: Array, six: _Six, weights: Array, part: int, job: _Job, sums: Array, row: int
+) -> None:
+    a0 = a1 = a2 = a3 = a4 = a5 = splat(np.float32(0))
+    at = part * job.columns * job.length * LANES
+    for column in range(job.columns):
+        start = column * job.dilation_columns * job.length
+        for i in range(start, start + job.length):
+            weight = load(weights, at)
+            at += LANES
+            a0, a1 = fma(item(blocks, six[0] + i), weight, a0), fma(item(blocks, six[1] + i), weight, a1)
+            a2, a3 = fma(item(blocks, six[2] + i), weight, a2), fma(item(blocks, six[3] + i), weight, a3)
+            a4, a5 = fma(item(blocks, six[4] + i), weight, a4), fma(item(blocks, six[5] + i), weight, a5)
+    _deposit((a0, a1, a2, a3, a4, a5), part, job, sums, row)

@@ -1,0 +1,1 @@
+"""Numba kernels for CUDA GPUs, and their launchers."""

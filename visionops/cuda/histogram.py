@@ -1,0 +1,286 @@
+"""From gradients to normalised blocks. Every sum has one owner, so there are no atomics and no races.
+
+A block's value v is stored at ``block * block_step + v * value_step``, which serves both the public layout and
+the planes that scoring reads.
+"""
+
+import math
+
+from numpy import float32, int32, uint32
+
+from visionops import rules
+from visionops.cuda.layout import (
+    GENERAL_THREADS,
+    REGION_FIELDS,
+    TILE_COLUMNS,
+    TILE_ROWS,
+    owner,
+    piece_at,
+    region_at,
+)
+from visionops.cuda.runtime import Items, cuda, device_function, kernel
+
+TUNED_THREADS = 128
+_BINS, _LENGTH = 9, 36
+_CELL_ROW = _BINS * TUNED_THREADS  # the sums that all columns hold for one cell row
+_SUMS = 4 * _CELL_ROW
+_PITCH = _LENGTH + 1  # odd, so that a thread a block meets no bank conflict
+_BLOCK_VALUES = TILE_ROWS * TILE_COLUMNS * _PITCH
+_REACH = 12  # the pixels of a block that feed one cell, along either axis
+
+_PASS_BINS = 32
+_PASS_SUMS = _PASS_BINS * GENERAL_THREADS
+_EPSILON = float32(rules.NORM_EPSILON)
+
+
+@device_function
+def _normalise(values: Items, start: int, step: int, length: int, norm: int, clip: float32) -> None:
+    squared = norm == rules.L2_HYS or norm == rules.L2  # noqa: SIM109
+    total = float32(0)
+    for i in range(length):
+        value = values[start + i * step]
+        total += value * value if squared else value
+    scale = float32(1) / ((float32(math.sqrt(total)) if squared else total) + _EPSILON * float32(length))
+    if norm == rules.L2_HYS:
+        total = float32(0)
+        for i in range(length):
+            value = values[start + i * step] * scale
+            value = clip if value > clip else value  # not min, which would drop a NaN
+            values[start + i * step] = value
+            total += value * value
+        scale = float32(1) / (float32(math.sqrt(total)) + rules.RENORM_EPSILON)
+    for i in range(length):
+        value = values[start + i * step] * scale
+        values[start + i * step] = float32(math.sqrt(value)) if norm == rules.L1_SQRT else value
+
+
+@device_function
+def _bank(column: int) -> uint32:
+    """Rotate each 32 columns a little further, so that threads four columns apart use different banks."""
+    return uint32((column & ~31) | ((column + (column >> 5)) & 31))
+
+
+@device_function
+def _vote(sums: Items, at: int, after: int, lower: float32, upper: float32, weight: float32) -> None:
+    first, second = sums[uint32(at)], sums[uint32(after)]
+    sums[uint32(at)], sums[uint32(after)] = first + lower * weight, second + upper * weight
+
+
+@kernel
+def tuned_blocks(
+    magnitudes: Items,
+    positions: Items,
+    pieces: Items,
+    regions: Items,
+    count: int32,
+    image_pixels: int,
+    weights: Items,
+    norm: int32,
+    clip: float32,
+    out: Items,
+    image_blocks: int,
+    block_step: int,
+    value_step: int,
+    phases_down: int32,
+    phases_across: int32,
+) -> None:
+    """A thread block makes 8x15 default blocks that are 8 pixels apart; finer strides interleave such tiles.
+
+    A thread owns a pixel column and sums eight rows at a time for the two block rows that cover them. When a block
+    row is complete, each lane sums twelve columns into one cell.
+    """
+    sums = cuda.shared.array(_SUMS, float32)
+    blocks = cuda.shared.array(_BLOCK_VALUES, float32)
+    thread = int32(cuda.threadIdx.x)
+    index = owner(regions, REGION_FIELDS, count, cuda.blockIdx.x, 1)
+    piece, region = piece_at(pieces, index), region_at(regions, index)
+    wide = uint32(phases_across * TILE_COLUMNS)
+    tiles_across = uint32(uint32(piece.columns + wide - 1) // wide * phases_across)
+    number = uint32(cuda.blockIdx.x - region.block_tile)
+    tile_row, tile_column = int32(number // tiles_across), int32(number % tiles_across)
+    first_row = int32(tile_row + (tile_row & -phases_down) * (TILE_ROWS - 1))
+    first_column = int32(tile_column + (tile_column & -phases_across) * (TILE_COLUMNS - 1))
+    rows = min(TILE_ROWS, int32(uint32(piece.rows - first_row + phases_down - 1) // uint32(phases_down)))
+    columns = min(
+        TILE_COLUMNS, int32(uint32(piece.columns - first_column + phases_across - 1) // uint32(phases_across))
+    )
+    if rows == 0 or columns == 0:
+        return
+
+    lane, warp = int32(thread & 31), int32(thread >> 5)
+    down = cuda.local.array(32, float32)
+    across = cuda.local.array(_REACH, float32)
+    banks = cuda.local.array(_REACH, uint32)
+    for i in range(32):
+        down[i] = weights[i]
+    for i in range(_REACH):
+        across[i] = weights[32 + (lane & 1) * 20 + i]
+        banks[i] = _bank(4 * lane + i)
+    mine = _bank(thread)
+    for i in range(_LENGTH):
+        sums[uint32(i * TUNED_THREADS + mine)] = 0
+
+    top, left = (
+        uint32(8 * first_row) // uint32(phases_down),
+        uint32(8 * first_column) // uint32(phases_across),
+    )
+    read = cuda.blockIdx.y * image_pixels + region.pixel + int32(top) * region.columns + int32(left) + thread
+    strengths, angles = cuda.local.array(8, float32), cuda.local.array(8, float32)
+    for band in range(rows + 1):
+        starting = int32((band & 1) * 2 * _CELL_ROW + mine)
+        ending = int32((~band & 1) * 2 * _CELL_ROW + mine)
+        if thread < 8 * columns + 8:
+            for y in range(8):
+                strengths[y], angles[y] = magnitudes[read], positions[read]
+                read += region.columns
+            for y in range(8):
+                slot = int32(angles[y])
+                upper = strengths[y] * (angles[y] - float32(slot))
+                lower = strengths[y] - upper
+                at = int32(slot * TUNED_THREADS)
+                after = int32(0 if slot == _BINS - 1 else at + TUNED_THREADS)
+                _vote(sums, starting + at, starting + after, lower, upper, down[y])
+                _vote(sums, ending + _CELL_ROW + at, ending + _CELL_ROW + after, lower, upper, down[24 + y])
+                # A block's first four rows miss its lower cells, and its last four miss the upper ones.
+                if y < 4:
+                    _vote(sums, ending + at, ending + after, lower, upper, down[8 + y])
+                else:
+                    _vote(
+                        sums,
+                        starting + _CELL_ROW + at,
+                        starting + _CELL_ROW + after,
+                        lower,
+                        upper,
+                        down[16 + y],
+                    )
+        cuda.syncthreads()
+        if band > 0 and lane < 2 * columns:
+            write = int32(((band - 1) * TILE_COLUMNS + (lane >> 1)) * _PITCH + (lane & 1) * _BINS)
+            line = warp  # a cell row and a bin
+            while line < 2 * _BINS:
+                start = int32(ending - mine + line * TUNED_THREADS)
+                total = float32(0)
+                for i in range(_REACH):
+                    total += across[i] * sums[uint32(start + banks[i])]
+                blocks[uint32(write + line + (_BINS if line >= _BINS else 0))] = total
+                line = int32(line + 4)
+        cuda.syncthreads()
+        for i in range(2 * _BINS):
+            sums[uint32(ending + i * TUNED_THREADS)] = 0
+
+    corner = cuda.blockIdx.y * image_blocks + piece.offset + first_row * piece.row_pitch + first_column
+    row, column = int32(thread >> 4), int32(thread & 15)
+    if row < rows and column < columns:
+        start = int32((row * TILE_COLUMNS + column) * _PITCH)
+        _normalise(blocks, uint32(start), 1, _LENGTH, norm, clip)
+        if block_step == 1:
+            place = corner + row * phases_down * piece.row_pitch + column * phases_across
+            for i in range(_LENGTH):
+                out[place + i * value_step] = blocks[uint32(start + i)]
+    if block_step == 1:
+        return
+    # In the public layout a block's values are adjacent, so threads take values rather than blocks.
+    cuda.syncthreads()
+    item = thread
+    while item < columns * _LENGTH:
+        column = int32(uint32(item) // uint32(_LENGTH))
+        value = int32(item - column * _LENGTH)
+        for y in range(rows):
+            place = corner + y * phases_down * piece.row_pitch + column * phases_across
+            out[place * _LENGTH + value] = blocks[uint32((y * TILE_COLUMNS + column) * _PITCH + value)]
+        item = int32(item + TUNED_THREADS)
+
+
+@device_function
+def _general_block(pieces: Items, regions: Items, count: int, tile: int) -> tuple[int, int, int]:
+    """Return this thread's piece, and the row and column of its block; the row may be past the end."""
+    index = owner(regions, REGION_FIELDS, count, tile, 1)
+    number = uint32((tile - region_at(regions, index).block_tile) * GENERAL_THREADS + cuda.threadIdx.x)
+    columns = uint32(piece_at(pieces, index).columns)
+    return index, int32(number // columns), int32(number % columns)
+
+
+@kernel
+def general_cells(
+    magnitudes: Items,
+    positions: Items,
+    pieces: Items,
+    regions: Items,
+    count: int32,
+    image_pixels: int,
+    weights: Items,
+    out: Items,
+    image_blocks: int,
+    block_step: int,
+    value_step: int,
+    cell_height: int32,
+    cell_width: int32,
+    cell_rows: int32,
+    cell_columns: int32,
+    stride_rows: int32,
+    stride_columns: int32,
+    bins: int32,
+) -> None:
+    """A thread gathers one cell of one block of any geometry, 32 bins at a time."""
+    sums = cuda.shared.array(_PASS_SUMS, float32)
+    tile, cell = divmod(cuda.blockIdx.x, cell_rows * cell_columns)
+    index, row, column = _general_block(pieces, regions, count, tile)
+    piece, region = piece_at(pieces, index), region_at(regions, index)
+    if row >= piece.rows:
+        return
+    cell_row, cell_column = divmod(cell, cell_columns)
+    height, width = cell_rows * cell_height, cell_columns * cell_width
+    # A cell draws on half a cell beyond each of its edges.
+    top = max(cell_row * cell_height - (cell_height >> 1), 0)
+    bottom = min((cell_row + 1) * cell_height + (cell_height >> 1), height)
+    left = max(cell_column * cell_width - (cell_width >> 1), 0)
+    right = min((cell_column + 1) * cell_width + (cell_width >> 1), width)
+    down, across = cell_row * height, cell_rows * height + cell_column * width
+    corner = (
+        cuda.blockIdx.y * image_pixels
+        + region.pixel
+        + row * stride_rows * region.columns
+        + column * stride_columns
+    )
+    place = cuda.blockIdx.y * image_blocks + piece.offset + row * piece.row_pitch + column
+    thread = cuda.threadIdx.x
+
+    for first in range(0, bins, _PASS_BINS):
+        some = int32(min(_PASS_BINS, bins - first))
+        for i in range(some):
+            sums[uint32(i * GENERAL_THREADS + thread)] = 0
+        for y in range(top, bottom):
+            read, row_weight = corner + y * region.columns, weights[down + y]
+            for x in range(left, right):
+                strength = magnitudes[read + x] * (row_weight * weights[across + x])
+                slot = int32(positions[read + x])
+                upper = strength * (positions[read + x] - float32(slot))
+                at, after = int32(slot - first), int32((0 if slot == bins - 1 else slot + 1) - first)
+                if 0 <= at < some:
+                    sums[uint32(at * GENERAL_THREADS + thread)] += strength - upper
+                if 0 <= after < some:
+                    sums[uint32(after * GENERAL_THREADS + thread)] += upper
+        for i in range(some):
+            value = cell * bins + first + i
+            out[place * block_step + value * value_step] = sums[uint32(i * GENERAL_THREADS + thread)]
+
+
+@kernel
+def general_norms(
+    pieces: Items,
+    regions: Items,
+    count: int32,
+    norm: int32,
+    clip: float32,
+    out: Items,
+    image_blocks: int,
+    block_step: int,
+    value_step: int,
+    length: int32,
+) -> None:
+    """A thread normalises one block in place."""
+    index, row, column = _general_block(pieces, regions, count, cuda.blockIdx.x)
+    piece = piece_at(pieces, index)
+    if row < piece.rows:
+        place = cuda.blockIdx.y * image_blocks + piece.offset + row * piece.row_pitch + column
+        _normalise(out, place * block_step, value_step, length, norm, clip)

@@ -1,0 +1,68 @@
+"""Resizing on the GPU."""
+
+import numpy as np
+from numpy import float32, int32
+
+from visionops import rules
+from visionops.cuda.copy import contiguous
+from visionops.cuda.runtime import Items, Work, blocks_for, cuda, kernel
+from visionops.cuda.sampling import RUN_ITEMS, WEIGHT_ITEMS, blend, read_taps, taps, write_taps
+from visionops.view import DeviceView
+
+_THREADS = 256
+
+
+@kernel
+def _plan(
+    source_rows: int, source_columns: int, rows: int, columns: int, runs: Items, weights: Items
+) -> None:
+    """A thread works out the taps of one row or column."""
+    entry = cuda.blockIdx.x * _THREADS + cuda.threadIdx.x
+    if entry < rows:
+        write_taps(runs, weights, entry, taps(entry, source_rows, rows, rules.AREA))
+    elif entry < rows + columns:
+        write_taps(runs, weights, entry, taps(entry - rows, source_columns, columns, rules.AREA))
+
+
+@kernel
+def _resize(
+    pixels: Items,
+    runs: Items,
+    weights: Items,
+    source_rows: int,
+    source_columns: int,
+    rows: int,
+    columns: int,
+    channels: int32,
+    count: int,
+    rounded: bool,
+    out: Items,
+) -> None:
+    """A thread makes one output pixel."""
+    index = cuda.blockIdx.x * _THREADS + cuda.threadIdx.x
+    if index >= count:
+        return
+    line = np.int64(np.uint64(index) // np.uint64(columns))
+    image = np.int64(np.uint64(line) // np.uint64(rows))
+    down = read_taps(runs, weights, line - image * rows)
+    across = read_taps(runs, weights, rows + index - line * columns)
+    row_items = source_columns * channels
+    at = (image * source_rows + down.first) * row_items + across.first * channels
+    for channel in range(channels):
+        value = blend(pixels, at + channel, row_items, channels, down, across)
+        out[index * channels + channel] = float32(int32(value + float32(0.5))) if rounded else value
+
+
+def resize(images: DeviceView, out: DeviceView) -> None:
+    """Fill contiguous `out` from `images`; both are shaped (..., rows, columns, channels)."""
+    rows, columns, channels = out.shape[-3:]
+    sizes = (*images.shape[-3:-1], rows, columns)
+    count = out.size // channels
+    real = np.result_type(images.dtype, np.float32)
+    with Work(images.stream) as work:
+        entries = rows + columns
+        tables = work.allocate(RUN_ITEMS * entries, np.int32), work.allocate(WEIGHT_ITEMS * entries, real)
+        _plan.launch(work, (blocks_for(entries, _THREADS), 1), _THREADS, *sizes, *tables)
+        rounded = images.dtype.kind == "u"
+        args = (contiguous(work, images), *tables, *sizes, channels, count, rounded, out.pointer)
+        _resize.launch(work, (blocks_for(count, _THREADS), 1), _THREADS, *args)

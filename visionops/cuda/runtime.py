@@ -1,0 +1,243 @@
+"""The one module that imports ``numba.cuda`` and the CUDA driver.
+
+Numba compiles the kernels, but launches, copies and workspace go straight to the driver. Numba's own argument
+handling costs more for each launch than most of these kernels take to run.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numpy.typing import DTypeLike, NDArray
+
+from visionops.compilation import compile_variant
+from visionops.view import Pointer, Stream
+
+_INSTALL = 'in the visionops checkout run pip install ".[cuda12]", or ".[cuda13]" for a CUDA 13 driver'
+try:
+    import numba_cuda
+    from cuda.bindings import driver
+    from numba import cuda, from_dtype, types
+    from numba.cuda import libdevice
+except ImportError as error:
+    raise ImportError(f"visionops needs numba-cuda for the GPU ({error}): {_INSTALL}") from error
+
+__all__ = ["Items", "Work", "cuda", "device_function", "kernel", "libdevice"]
+
+Items = Any  # inside a kernel: a pointer, indexed by item
+
+POOL_BYTES = 1 << 30  # freed workspace beyond this goes back to the driver
+_ASYNCHRONOUS_BYTES = 64 << 10  # the driver takes an upload up to this size without waiting for the stream
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    status = result[0]
+    if not status:
+        return result[-1]
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise MemoryError("the GPU is out of memory; free some, or use smaller images")
+    raise RuntimeError(f"the CUDA driver reported {status.name}")
+
+
+@functools.cache
+def _start() -> None:
+    try:
+        _checked(driver.cuInit(0))
+    except RuntimeError as error:
+        raise RuntimeError(f"no usable NVIDIA GPU and driver were found: {error}") from error
+    if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+        raise RuntimeError(f"numba-cuda cannot compile beside numpy {np.__version__}: {_INSTALL}")
+
+
+@functools.cache
+def _context(device: int) -> Any:
+    _start()
+    return _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(device))))
+
+
+@functools.cache
+def _pool(device: int) -> Any:
+    """A stream-ordered pool of our own, so that the host program's keeps its settings."""
+    properties = driver.CUmemPoolProps()
+    properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = device
+    pool = _checked(driver.cuMemPoolCreate(properties))
+    threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    _checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(POOL_BYTES)))
+    return pool
+
+
+def current_device() -> int:
+    """Return the calling thread's device, or 0 if it has none yet."""
+    _start()
+    status, device = driver.cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
+def device_of(address: int) -> int:
+    """Return the ordinal of the device that holds `address`."""
+    _start()
+    status, device = driver.cuPointerGetAttribute(
+        driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address
+    )
+    if status:
+        raise ValueError(
+            f"the array claims to be on a GPU, but CUDA does not know its address ({status.name})"
+        )
+    return int(device)
+
+
+def new_array(shape: tuple[int, ...], dtype: np.dtype[Any], stream: Stream, like: Any) -> Any:
+    """Allocate a Numba device array that belongs to `stream`."""
+    with Work(stream):
+        if isinstance(like, cuda.devicearray.DeviceNDArray):
+            owner = like.stream  # the object, since the handle alone would not keep the stream alive
+        else:
+            owner = cuda.external_stream(stream.handle) if stream.handle else 0
+        return cuda.device_array(shape, dtype, stream=owner)
+
+
+def import_dlpack(array: Any) -> tuple[dict[str, Any], Any]:
+    """Describe a DLPack producer as ``__cuda_array_interface__`` does, and return what keeps that valid."""
+    from cuda.core.utils import StridedMemoryView
+
+    legacy_stream = 1
+    view = StridedMemoryView.from_dlpack(array, legacy_stream)
+    dtype = np.dtype(view.dtype)
+    strides = view.strides and tuple(stride * dtype.itemsize for stride in view.strides)
+    return {
+        "shape": view.shape,
+        "strides": strides,
+        "typestr": dtype.str,
+        "data": (view.ptr, view.readonly),
+    }, view
+
+
+class Work:
+    """A run of work on one stream. Memory allocated within the ``with`` block is freed, in order, at its end."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self._allocations: list[Any] = []
+
+    def __enter__(self) -> "Work":
+        _checked(driver.cuCtxPushCurrent(_context(self.stream.device)))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for allocation in self._allocations:
+            driver.cuMemFreeAsync(allocation, self.stream.handle)
+        driver.cuCtxPopCurrent()
+
+    def allocate(self, items: int, dtype: DTypeLike) -> Pointer:
+        kind = np.dtype(dtype)
+        size = max(items * kind.itemsize, 1)
+        allocation = _checked(
+            driver.cuMemAllocFromPoolAsync(size, _pool(self.stream.device), self.stream.handle)
+        )
+        self._allocations.append(allocation)
+        return Pointer(int(allocation), kind)
+
+    def clear(self, target: Pointer, items: int) -> None:
+        _checked(driver.cuMemsetD8Async(target.address, 0, items * target.dtype.itemsize, self.stream.handle))
+
+    def write(self, target: Pointer, array: NDArray[Any]) -> None:
+        """Copy a contiguous host array to the device. Pageable memory may be reused as soon as this returns."""
+        source = array.__array_interface__["data"][0]
+        _checked(driver.cuMemcpyHtoDAsync(target.address, source, array.nbytes, self.stream.handle))
+
+    def upload(self, table: NDArray[Any]) -> Pointer:
+        """Put a small contiguous table in workspace, without waiting for earlier work."""
+        target = self.allocate(table.size, table.dtype)
+        flat, step = table.reshape(-1), _ASYNCHRONOUS_BYTES // table.itemsize
+        for start in range(0, len(flat), step):
+            self.write(target.after(start), flat[start : start + step])
+        return target
+
+    def read(self, source: Pointer, items: int) -> NDArray[Any]:
+        """Wait for the stream, and return a host copy."""
+        array = np.empty(items, source.dtype)
+        target = array.__array_interface__["data"][0]
+        _checked(driver.cuMemcpyDtoHAsync(target, source.address, array.nbytes, self.stream.handle))
+        self.wait()
+        return array
+
+    def wait(self) -> None:
+        """Block until the stream is idle."""
+        _checked(driver.cuStreamSynchronize(self.stream.handle))
+
+    def follow(self, other: Stream) -> None:
+        """Make later work here wait for what is now queued on `other`, without blocking the host."""
+        event = _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            _checked(driver.cuEventRecord(event, other.handle))
+            _checked(driver.cuStreamWaitEvent(self.stream.handle, event, 0))
+        finally:
+            driver.cuEventDestroy(event)
+
+
+def device_function(function: Callable[..., Any]) -> Any:
+    """Compile a function for kernels to call."""
+    return cuda.jit(function, device=True)
+
+
+_SCALARS = {
+    "int32": (types.int32, ctypes.c_int32),
+    "int": (types.int64, ctypes.c_int64),
+    "bool": (types.boolean, ctypes.c_bool),
+    "float32": (types.float32, ctypes.c_float),
+    "float": (types.float64, ctypes.c_double),
+}
+
+
+class Kernel:
+    """A ``@cuda.jit`` kernel, compiled on first use for each device and set of pointer dtypes.
+
+    Parameters are annotated `Items` for a `Pointer`, or with the scalar type that the kernel sees.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
+        self._scalars = [None if kind is Items else _SCALARS[kind.__name__] for kind in kinds]
+        self._pointers = [index for index, scalar in enumerate(self._scalars) if scalar is None]
+        self._c_types = tuple(scalar[1] if scalar else ctypes.c_void_p for scalar in self._scalars)
+        self._loaded: dict[tuple[Any, ...], tuple[Any, Any]] = {}
+
+    def signature(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Return the Numba types that a launch with `args` is compiled for."""
+        return tuple(
+            scalar[0] if scalar else types.CPointer(from_dtype(arg.dtype))
+            for arg, scalar in zip(args, self._scalars, strict=True)
+        )
+
+    def launch(self, work: Work, grid: tuple[int, int], threads: int, *args: Any) -> None:
+        """Queue ``grid[0]`` by ``grid[1]`` blocks of `threads` threads."""
+        key = (work.stream.device, *[args[index].dtype for index in self._pointers])
+        if key not in self._loaded:
+            self._load(key, self.signature(args))
+        values = list(args)
+        for index in self._pointers:
+            values[index] = args[index].address
+        handle, parameters = self._loaded[key][0], (tuple(values), self._c_types)
+        _checked(driver.cuLaunchKernel(handle, *grid, 1, threads, 1, 1, 0, work.stream.handle, parameters, 0))
+
+    def _load(self, key: tuple[Any, ...], signature: tuple[Any, ...]) -> None:
+        with global_compiler_lock:
+            if key not in self._loaded:
+                target = (cuda.get_current_device().compute_capability, numba_cuda.__version__)
+                dispatcher = compile_variant(self.function, signature, cuda.jit, "cuda", target)
+                loaded = dispatcher.overloads[signature].library.get_cufunc()
+                self._loaded[key] = driver.CUfunction(int(loaded.handle)), loaded
+
+
+kernel = Kernel
+
+
+def blocks_for(items: int, per_block: int) -> int:
+    """Return the thread blocks that cover `items`."""
+    return -(-items // per_block)

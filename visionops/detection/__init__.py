@@ -1,0 +1,1 @@
+"""Multi-scale detection, and the built-in models."""

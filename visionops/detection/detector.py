@@ -1,0 +1,214 @@
+"""Finding objects at every size in an image."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from visionops import arguments, rules
+from visionops.arguments import Pair
+from visionops.detections import Detections
+from visionops.io.images import is_picture, read_image
+from visionops.model import Model, require_models
+from visionops.ops.arrays import Operand, operand
+from visionops.ops.images import photos
+from visionops.ops.nms import OVERLAP, nms
+from visionops.ops.scan import Hits, scan
+from visionops.ops.windows import split_by_image
+from visionops.pyramid import MAX_SIDE, Sampling
+from visionops.spec import HogSpec
+
+MAX_ENLARGEMENT = 8
+_SAMPLING = Sampling(rules.AREA, rules.REPLICATE)
+
+
+class _Pyramid(NamedTuple):
+    """What models must have in common to be scanned together."""
+
+    spec: HogSpec
+    stride: Pair
+    border: Pair
+    first_scale: float  # image pixels for each pixel of the level
+    last_scale: float
+
+
+class Detector:
+    """A multi-scale sliding-window detector. It is immutable, so threads can share one.
+
+    Parameters
+    ----------
+    models
+        One `Model` or several. Boxes suppress each other only within a class.
+    threshold
+        The lowest probability to report, in 0..1. None means each model's own.
+    min_height, max_height
+        The range of object heights to look for, in pixels. None means the model's own minimum, and no maximum.
+        Below the height of the model's object the image is enlarged, by at most 8 times.
+    stride
+        The pixels between windows on each level, as (rows, columns). None means the block stride; it may be finer.
+    levels_per_octave
+        The pyramid's levels for each doubling of height.
+    border
+        The pixels by which each level's edge is repeated outward, so that objects there are found. None means
+        the window's margin around the object plus one block stride.
+    overlap
+        A box is dropped when a better one covers more than this share of the smaller of the two. 1 keeps all.
+
+    Examples
+    --------
+    >>> from visionops import load_model
+    >>> detector = Detector(load_model("opencv-people"), min_height=120)
+    >>> len(detector.detect(np.zeros((240, 320, 3), np.uint8)))
+    0
+    """
+
+    def __init__(
+        self,
+        models: Model | Sequence[Model],
+        *,
+        threshold: float | None = None,
+        min_height: float | None = None,
+        max_height: float | None = None,
+        stride: Pair | int | None = None,
+        levels_per_octave: int = 8,
+        border: Pair | int | None = None,
+        overlap: float = OVERLAP,
+    ) -> None:
+        self._models = require_models(models)
+        self._threshold = None if threshold is None else arguments.real(threshold, "threshold", 0, 1)
+        self._levels_per_octave = arguments.integer(levels_per_octave, "levels_per_octave", highest=64)
+        self._overlap = arguments.real(overlap, "overlap", 0, 1)
+        self._groups: dict[_Pyramid, list[Model]] = {}
+        for model in self._models:
+            pyramid = _Pyramid(
+                model.spec,
+                model.spec.block_stride
+                if stride is None
+                else arguments.pair(stride, "stride", highest=MAX_SIDE),
+                _own_border(model) if border is None else arguments.pair(border, "border", 0, 4096),
+                *_scale_range(model, min_height, max_height),
+            )
+            self._groups.setdefault(pyramid, []).append(model)
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        """The models, in the order given."""
+        return self._models
+
+    def detect(self, image: Any) -> Detections:
+        """Find the objects in one image, on the device where it lives.
+
+        `image` is grey, RGB or RGBA with channels last or first, or a path or PIL image. Alpha is ignored. uint8
+        and uint16 span their range, and floats span 0..1. The boxes are on the objects, clipped to the image and
+        best first; the scores are probabilities.
+        """
+        return self._detect(_read(image, "image"), batched=False)[0]
+
+    def detect_batch(self, images: Any) -> list[Detections]:
+        """Find the objects in each of several images, as `detect` does.
+
+        One array with a leading batch axis is fastest. An iterable may hold images of different sizes, all on
+        one device.
+        """
+        if is_picture(images):
+            raise TypeError("images must be an array or an iterable of images, got a single one; use detect")
+        array_like = ("__array__", "__dlpack__", "__cuda_array_interface__")
+        if not isinstance(images, Iterable) or any(hasattr(images, name) for name in array_like):
+            return self._detect(operand(images, "images"), batched=True)
+        results, places = [], set()
+        for index, image in enumerate(images):
+            source = _read(image, f"images[{index}]")
+            places.add(source.place)
+            if len(places) > 1:
+                raise ValueError(f"images must all be on one device, got {' and '.join(sorted(places))}")
+            results += self._detect(source, batched=False)
+        return results
+
+    def _detect(self, source: Operand, batched: bool) -> list[Detections]:
+        view = photos(source, batched, "images" if batched else "image")
+        count, *size, _ = view.shape
+        shape = (size[0], size[1])
+        images, parts = [], []
+        for pyramid, models in self._groups.items():
+            levels = self._levels(shape, pyramid, models)
+            thresholds = [model.threshold if self._threshold is None else self._threshold for model in models]
+            margins = [_lowest_margin(threshold) for threshold in thresholds]
+            found = scan(source, view, levels, models, margins, pyramid.stride, pyramid.border, _SAMPLING)
+            for model, threshold, hits in zip(models, thresholds, found, strict=True):
+                boxes = _object_boxes(hits, model, shape, levels)
+                # With a wide border an object's box can lie wholly outside the image.
+                wanted = (_probability(hits.margin) >= threshold) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+                images.append(hits.image[wanted])
+                classes = np.full(len(images[-1]), model.class_id, np.int32)
+                parts.append(Detections(boxes[wanted], hits.margin[wanted], classes))
+        image, merged = np.concatenate(images), Detections.concatenate(parts)
+        if count > 1 and len(parts) > 1:
+            order = np.argsort(image, kind="stable")
+            image, merged = image[order], merged[order]
+        # Ranked by margin, since large ones all round to a probability of 1.
+        kept = (nms(part, self._overlap) for part in split_by_image(merged, image, count))
+        return [Detections(part.boxes_xyxy, _probability(part.scores), part.class_ids) for part in kept]
+
+    def _levels(self, shape: Pair, pyramid: _Pyramid, models: list[Model]) -> tuple[Pair, ...]:
+        least = [
+            max(min(model.window_shape[axis] for model in models) - 2 * pyramid.border[axis], 1)
+            for axis in (0, 1)
+        ]
+        levels: list[Pair] = []
+        while True:
+            scale = pyramid.first_scale * 2 ** (len(levels) / self._levels_per_octave)
+            rows, columns = round(shape[0] / scale), round(shape[1] / scale)
+            if rows < least[0] or columns < least[1] or scale > pyramid.last_scale * (1 + 1e-9):
+                return tuple(levels)
+            levels.append((rows, columns))
+
+
+def _read(image: Any, name: str) -> Operand:
+    return operand(read_image(image) if is_picture(image) else image, name)
+
+
+def _own_border(model: Model) -> Pair:
+    left, top, right, bottom = model.object_xyxy
+    (rows, columns), (down, across) = model.window_shape, model.spec.block_stride
+    return (
+        (math.ceil(max(top, rows - bottom) / down) + 1) * down,
+        (math.ceil(max(left, columns - right) / across) + 1) * across,
+    )
+
+
+def _scale_range(model: Model, min_height: float | None, max_height: float | None) -> tuple[float, float]:
+    _, top, _, bottom = model.object_xyxy
+    native = bottom - top
+    lowest = (
+        (model.min_height or native) if min_height is None else arguments.positive(min_height, "min_height")
+    )
+    if lowest * MAX_ENLARGEMENT < native:
+        raise ValueError(
+            f"min_height must be at least {native / MAX_ENLARGEMENT:g} for {model.name}, whose object is "
+            f"{native:g} pixels tall, got {lowest:g}"
+        )
+    highest = math.inf if max_height is None else arguments.real(max_height, "max_height")
+    if highest < lowest:
+        raise ValueError(f"max_height must be at least min_height, {lowest:g}, got {highest:g}")
+    return lowest / native, highest / native
+
+
+def _object_boxes(hits: Hits, model: Model, shape: Pair, levels: tuple[Pair, ...]) -> Any:
+    limits = np.array([shape[1], shape[0]] * 2)
+    scales = limits / np.array(levels).reshape(-1, 2)[:, [1, 0, 1, 0]]
+    corners = np.stack([hits.left, hits.top] * 2, axis=1)
+    return np.minimum(np.maximum((corners + model.object_xyxy) * scales[hits.level], 0), limits).astype(
+        np.float32
+    )
+
+
+def _probability(margins: Any) -> Any:
+    with np.errstate(over="ignore", under="ignore"):
+        return (1 / (1 + np.exp(-margins.astype(np.float64)))).astype(np.float32)
+
+
+def _lowest_margin(threshold: float) -> float:
+    """Return a margin below any whose float32 probability reaches `threshold`."""
+    lowered = threshold * (1 - 1e-6) - 1e-37
+    return math.log(lowered / (1 - lowered)) if lowered > 0 else -math.inf

@@ -1,0 +1,37 @@
+"""Image files, through Pillow."""
+
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+
+def is_picture(image: object) -> bool:
+    """Whether `image` is a path or a PIL image, rather than an array."""
+    return isinstance(image, str | os.PathLike | Image.Image)
+
+
+def read_image(source: str | os.PathLike[str] | Image.Image) -> NDArray[Any]:
+    """Return a picture upright, as a viewer shows it: RGB uint8, or grey at the depth that it was saved in."""
+    if isinstance(source, Image.Image):
+        return _pixels(source)
+    try:
+        with Image.open(source) as picture:
+            return _pixels(picture)
+    except (Image.DecompressionBombError, SyntaxError) as error:  # Pillow's decoders raise SyntaxError
+        raise ValueError(f"cannot decode {os.fspath(source)}: {error}") from error
+
+
+def _pixels(picture: Image.Image) -> NDArray[Any]:
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith("I"):
+        # Pillow's own conversion would clip these at 255.
+        pixels = np.asarray(picture)
+        if pixels.min() < 0 or pixels.max() > 65535:
+            raise ValueError(f"integer pixels must be within 0..65535, got {pixels.min()} to {pixels.max()}")
+        return pixels.astype(np.uint16)
+    if picture.mode == "P":
+        picture = picture.convert("RGBA")  # straight to RGB, Pillow warns of a palette's transparency
+    return np.asarray(picture if picture.mode in ("L", "F", "RGB") else picture.convert("RGB"))

@@ -1,0 +1,161 @@
+"""The one module that knows where an array lives, and which library it came from.
+
+torch and CuPy are looked up among the loaded modules: whoever holds one of their arrays has imported them.
+"""
+
+import importlib
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from visionops.cpu import backend as cpu_backend
+from visionops.view import DeviceView, Stream, contiguous_strides
+
+View = Any  # a NumPy array or a DeviceView, whichever the back end takes
+
+_DLPACK_HOST = (1, 3)  # CPU, and CUDA's pinned memory
+_DLPACK_CUDA = (2, 13)  # device and managed memory
+
+
+class Operand(NamedTuple):
+    """A caller's array, with a view of it for the back end of its device."""
+
+    array: Any
+    view: View
+    library: str  # "numpy", "torch", "cupy", or "numba" for any other device array
+    writable: bool = True
+
+    @property
+    def on_gpu(self) -> bool:
+        return isinstance(self.view, DeviceView)
+
+    @property
+    def backend(self) -> Any:
+        return cuda_module("backend") if self.on_gpu else cpu_backend
+
+    @property
+    def place(self) -> str:
+        """The device, in words."""
+        return f"GPU {self.view.stream.device}" if self.on_gpu else "the host"
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> "Operand":
+        """Allocate a contiguous array of this one's kind, on its device and stream."""
+        kind = np.dtype(dtype)
+        if self.library == "numpy":
+            array = np.empty(shape, kind)
+            return Operand(array, array, "numpy")
+        if self.library == "torch":
+            torch = sys.modules["torch"]
+            made = torch.empty(shape, dtype=getattr(torch, kind.name), device=self.array.device)
+            if not self.on_gpu:
+                return Operand(made, made.numpy(), "torch")
+            address = made.data_ptr()
+        elif self.library == "cupy":
+            with self.array.device:
+                made = sys.modules["cupy"].empty(shape, kind)
+            address = made.data.ptr
+        else:
+            made = cuda_module("runtime").new_array(shape, kind, self.view.stream, self.array)
+            address = made.__cuda_array_interface__["data"][0]
+        view = DeviceView(address, shape, contiguous_strides(shape, kind.itemsize), kind, self.view.stream)
+        return Operand(made, view, self.library)
+
+
+def cuda_module(name: str) -> Any:
+    """Import part of the CUDA back end, which only device arrays need."""
+    return sys.modules.get(f"visionops.cuda.{name}") or importlib.import_module(f"visionops.cuda.{name}")
+
+
+def operand(array: Any, name: str) -> Operand:
+    """Look at `array` without copying it between devices. `name` is the argument that errors blame."""
+    if type(array) is np.ndarray:
+        return _from_host(array, array, "numpy")
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(array, torch.Tensor):
+        return _from_torch(torch, array, name)
+    if cupy and isinstance(array, cupy.ndarray):
+        device = array.device.id
+        stream = Stream(device, cupy.cuda.get_current_stream(device).ptr)
+        view = DeviceView(array.data.ptr, array.shape, array.strides, array.dtype, stream)
+        return Operand(array, _aligned(view, name), "cupy")
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(value)")
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if interface is not None:
+        return _from_interface(array, interface, name)
+    if hasattr(array, "__dlpack_device__"):
+        kind = int(array.__dlpack_device__()[0])
+        if kind in _DLPACK_CUDA:
+            interface, holder = cuda_module("runtime").import_dlpack(array)
+            return _from_interface(holder, interface, name)
+        if kind not in _DLPACK_HOST:
+            raise TypeError(f"{name} must be on the host or a CUDA GPU, got DLPack device type {kind}")
+        if not hasattr(array, "__array__"):
+            return _from_host(array, np.from_dlpack(array), "numpy")
+    return _from_host(array, np.asarray(array), "numpy")
+
+
+def _from_host(array: Any, view: np.ndarray, library: str) -> Operand:
+    if view.dtype.isnative and view.flags.aligned:
+        return Operand(array, view, library, view.flags.writeable)
+    return Operand(array, view.astype(view.dtype.newbyteorder("=")), library, writable=False)
+
+
+def _from_torch(torch: Any, tensor: Any, name: str) -> Operand:
+    if tensor.requires_grad:
+        raise ValueError(f"{name} requires grad, which visionops would lose; pass {name}.detach()")
+    if not (tensor.is_cpu or (tensor.is_cuda and torch.version.cuda)):
+        raise TypeError(f"{name} must be on the host or a CUDA GPU, got a tensor on {tensor.device}")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, got a nested one or layout {tensor.layout}")
+    kind = str(tensor.dtype).removeprefix("torch.")
+    if not hasattr(np, kind):
+        raise TypeError(f"{name} has dtype {tensor.dtype}, which is not supported; pass {name}.float()")
+    # torch can put off a negation or conjugation, so that the memory does not hold the values.
+    lazy = tensor.is_neg() or tensor.is_conj()
+    if lazy:
+        tensor = tensor.resolve_neg().resolve_conj()
+    if tensor.is_cpu:
+        return Operand(tensor, tensor.numpy(), "torch", not lazy)
+    dtype, device = np.dtype(kind), tensor.get_device()
+    stream = Stream(device, torch.cuda.current_stream(device).cuda_stream)
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    return Operand(
+        tensor, DeviceView(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, stream), "torch", not lazy
+    )
+
+
+def _from_interface(array: Any, interface: dict[str, Any], name: str) -> Operand:
+    if interface.get("mask") is not None:
+        raise TypeError(f"{name} is a masked array, whose mask would be lost; fill it first")
+    runtime = cuda_module("runtime")
+    shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
+    strides = tuple(map(int, interface.get("strides") or contiguous_strides(shape, dtype.itemsize)))
+    address, read_only = interface["data"]
+    device = runtime.device_of(address) if address and all(shape) else runtime.current_device()
+    view = DeviceView(int(address or 0), shape, strides, dtype, Stream(device, interface.get("stream") or 0))
+    return Operand(array, _aligned(view, name), "numba", not read_only)
+
+
+def _aligned(view: DeviceView, name: str) -> DeviceView:
+    """A misaligned access would end the CUDA context, and with it the process's use of the GPU."""
+    size = max(view.dtype.itemsize, 1)
+    if view.address % size or any(stride % size for stride in view.strides) or not view.dtype.isnative:
+        raise ValueError(f"{name} must be aligned and in native byte order on the GPU; pass a copy")
+    return view
+
+
+def restride(view: View, shape: tuple[int, ...], strides: tuple[int, ...]) -> View:
+    """Return other axes over the same memory, from the same first item."""
+    if isinstance(view, DeviceView):
+        return view._replace(shape=shape, strides=strides)
+    return np.lib.stride_tricks.as_strided(view, shape, strides)
+
+
+def reshape(view: View, shape: tuple[int, ...]) -> View:
+    """Give a contiguous view another shape."""
+    if isinstance(view, DeviceView):
+        return view._replace(shape=shape, strides=contiguous_strides(shape, view.dtype.itemsize))
+    return view.reshape(shape)

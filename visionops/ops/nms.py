@@ -1,0 +1,47 @@
+"""Non-maximum suppression."""
+
+import numpy as np
+
+from visionops import arguments
+from visionops.cpu.suppression import suppress
+from visionops.detections import Detections
+
+OVERLAP = 0.65
+
+
+def nms(detections: Detections, overlap: float = OVERLAP, *, relative_to: str = "smaller") -> Detections:
+    """Keep the best boxes, dropping each one that overlaps a better kept box of its class.
+
+    Parameters
+    ----------
+    detections
+        In any order. Among equal scores the earlier box counts as better.
+    overlap
+        A box is dropped when the intersection exceeds this share of the area that `relative_to` names.
+    relative_to
+        ``"smaller"``, the smaller of the two boxes, which also removes a part found within the whole; or
+        ``"union"``, for intersection over union.
+
+    Returns
+    -------
+    The boxes that are left, best first.
+
+    Examples
+    --------
+    >>> nms(Detections([[0, 0, 10, 10], [1, 1, 11, 11], [20, 0, 30, 10]], [1, 3, 2])).scores.tolist()
+    [3.0, 2.0]
+    """
+    if not isinstance(detections, Detections):
+        raise TypeError(f"detections must be a Detections, got {type(detections).__name__}")
+    overlap = arguments.real(overlap, "overlap", 0, 1)
+    if relative_to not in ("smaller", "union"):
+        raise ValueError(f"relative_to must be 'smaller' or 'union', got {relative_to!r}")
+    order = np.argsort(-detections.scores, kind="stable")
+    boxes = detections.boxes_xyxy[order]
+    if not (np.isfinite(boxes).all() and (boxes[:, 2:] >= boxes[:, :2]).all()):
+        raise ValueError(
+            "boxes_xyxy must be finite, with right >= left and bottom >= top; are they (x, y, w, h)?"
+        )
+    if np.isnan(detections.scores).any():
+        raise ValueError("scores must not be NaN")
+    return detections[order[suppress(boxes, detections.class_ids[order], overlap, relative_to == "union")]]

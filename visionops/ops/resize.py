@@ -1,0 +1,63 @@
+"""Anti-aliased resizing."""
+
+import math
+from typing import Any
+
+from visionops import arguments
+from visionops.arguments import Pair
+from visionops.ops.arrays import View, operand, reshape, restride
+from visionops.ops.images import ChannelAxis, channels_last, resolve_axis
+from visionops.ops.outputs import produce
+from visionops.pyramid import MAX_SIDE
+
+
+def resize(images: Any, shape: Pair, *, channel_axis: ChannelAxis = ...) -> Any:
+    """Resize images as the levels of a `Detector` are made.
+
+    Along an axis that shrinks, a pixel is the mean of the area that it covers. Along one that grows, it is
+    interpolated linearly between pixel centres. Values keep their scale, and integers are rounded to nearest.
+
+    Parameters
+    ----------
+    images
+        uint8, uint16 or float images with any number of channels and any leading batch axes.
+    shape
+        The new (rows, columns).
+    channel_axis
+        Needed above two axes. None means a batch of grey images.
+
+    Returns
+    -------
+    An array of the same kind, dtype and order of axes as `images`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> resize(np.array([[0, 10, 20, 50]], np.uint8), (1, 2))
+    array([[ 5, 35]], dtype=uint8)
+    """
+    size = arguments.pair(shape, "shape", highest=MAX_SIDE)
+    source = operand(images, "images")
+    rank = source.view.ndim
+    axis = resolve_axis(rank, channel_axis, "images")
+    view = channels_last(source, axis, "images")
+    if 0 in view.shape[-3:-1]:
+        raise ValueError(f"images must have at least one pixel, got shape {source.view.shape}")
+    if math.prod(view.shape[-2:]) >= 2**30:
+        raise ValueError(f"a row of images may hold under 2**30 values, got shape {source.view.shape}")
+    if axis is not None and axis < rank - 2:
+        # Planes are resized like grey images.
+        view = channels_last(source, None, "images")
+    resized = (*view.shape[:-3], *size, view.shape[-1])
+    if axis is None or axis != rank - 2:
+        result = resized if axis == rank - 1 else resized[:-1]
+        return produce(
+            source, None, result, view.dtype, lambda out: source.backend.resize(view, reshape(out, resized))
+        )
+
+    def fill(out: View) -> None:
+        staged = source.empty(resized, view.dtype)
+        source.backend.resize(view, staged.view)
+        source.backend.copy(staged.view, restride(out, resized, (*out.strides[:-2], *out.strides[:-3:-1])))
+
+    return produce(source, None, (*resized[:-2], resized[-1], size[1]), view.dtype, fill)

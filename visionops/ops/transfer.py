@@ -1,0 +1,55 @@
+"""Explicit copies between the host and a GPU."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from visionops.ops.arrays import Operand, cuda_module, operand
+from visionops.view import DeviceView, Stream
+
+
+def to_device(x: Any, *, like: Any = None) -> Any:
+    """Copy a host array to a GPU.
+
+    The result is a Numba device array, or one of the kind of `like` on its device and stream. An array that is
+    already on a GPU is returned as it is, if `like` asks for nothing else.
+    """
+    source = operand(x, "x")
+    if source.view.dtype.kind not in "biufc":
+        raise TypeError(f"x must hold numbers, got {source.view.dtype}")
+    runtime = cuda_module("runtime")
+    if like is not None:
+        template = operand(like, "like")
+        if not template.on_gpu:
+            raise ValueError("like must be on a GPU, got an array on the host")
+    elif source.on_gpu:
+        return x
+    else:
+        stream = Stream(runtime.current_device(), 0)
+        template = Operand(None, DeviceView(0, (0,), (0,), source.view.dtype, stream), "numba")
+    if source.on_gpu:
+        if (source.library, source.place) != (template.library, template.place):
+            raise ValueError(
+                f"x is already a {source.library} array on {source.place}, and like a {template.library} array on "
+                f"{template.place}; convert it with that library"
+            )
+        return x
+    result = template.empty(source.view.shape, source.view.dtype)
+    if result.view.size:
+        with runtime.Work(result.view.stream) as work:
+            work.write(result.view.pointer, np.ascontiguousarray(source.view))
+            work.wait()  # from pinned memory the copy would still be running when the caller reuses `x`
+    return result.array
+
+
+def to_host(x: Any) -> NDArray[Any]:
+    """Return `x` as a NumPy array, waiting for its stream if it is on a GPU. A host array is not copied."""
+    source = operand(x, "x")
+    view = source.view
+    if not source.on_gpu:
+        return view
+    if not view.size:
+        return np.empty(view.shape, view.dtype)
+    with cuda_module("runtime").Work(view.stream) as work:
+        return work.read(cuda_module("copy").contiguous(work, view), view.size).reshape(view.shape)

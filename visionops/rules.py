@@ -1,0 +1,93 @@
+"""Scalar rules that both devices compile, so that they cannot drift apart.
+
+Each is a plain function that calls no other one here: a back end wraps it in its own JIT decorator.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from visionops.spec import NORMS
+
+# How a level is resampled from the image.
+AREA = 0  # the mean over each output pixel's footprint when shrinking, linear when enlarging
+OPENCV_LINEAR = 1  # INTER_LINEAR_EXACT: two taps in 256ths, and the result rounded to a whole number
+
+# What lies outside a level.
+MIRROR = 0
+REPLICATE = 1
+
+L2_HYS, L2, L1, L1_SQRT = (NORMS.index(name) for name in ("l2-hys", "l2", "l1", "l1-sqrt"))
+# OpenCV adds these outside the square root: the first once per value in the block, the second after the cap.
+NORM_EPSILON = 0.1
+RENORM_EPSILON = np.float32(1e-3)
+
+# Resampling overshoots, so float pixels this far outside 0..1 are clipped rather than refused.
+LOWEST_FLOAT_PIXEL = -0.5
+HIGHEST_FLOAT_PIXEL = 1.5
+
+DIVISION_GUARD = np.float32(2.0**-52)
+_TURN = 2 * math.pi
+_C1 = np.float32(0.9997878412794807 / _TURN)
+_C3 = np.float32(-0.3258083974640975 / _TURN)
+_C5 = np.float32(0.1555786518463281 / _TURN)
+_C7 = np.float32(-0.04432655554792128 / _TURN)
+
+
+class Taps(NamedTuple):
+    """The run of source samples behind one output sample. Those between the ends share one weight."""
+
+    first: int
+    length: int
+    head: float
+    middle: float
+    tail: float
+
+
+def arctangent(t: Any) -> Any:
+    """OpenCV's polynomial for atan(t) on 0..1, in turns. The exact function moves descriptors by 1e-3."""
+    square = t * t
+    return (((_C7 * square + _C5) * square + _C3) * square + _C1) * t
+
+
+def inside(index: int, length: int, border: int) -> int:
+    """Return the index within ``0..length`` whose sample stands at `index`."""
+    if 0 <= index < length:
+        return index
+    if border == REPLICATE or length == 1:
+        return 0 if index < 0 else length - 1
+    period = 2 * length - 2
+    index = abs(index) % period
+    return index if index < length else period - index
+
+
+def taps(index: int, source: int, target: int, resampling: int) -> Taps:
+    """Return the taps of output sample `index` when `source` samples become `target`."""
+    if resampling == AREA and source >= target:
+        # Positions count in 1/target of a source sample, which keeps them whole.
+        start = index * source
+        first = start // target
+        last = (start + source - 1) // target
+        head = min((first + 1) * target - start, source)
+        tail = start + source - last * target
+        return Taps(first, last - first + 1, head / source, target / source, tail / source)
+    if resampling == AREA:
+        unit = 2 * target
+        position = (2 * index + 1) * source - target
+    else:
+        # OpenCV's two divisions decide ties. No sum follows a product, so a GPU has nothing to fuse.
+        unit = 256
+        position = int(round(1.0 / (target / source) * (index + 0.5) * 256.0)) - 128
+    position = min(max(position, 0), (source - 1) * unit)
+    first = position // unit
+    fraction = (position - first * unit) / unit
+    return Taps(first, 2 if fraction > 0 else 1, 1.0 - fraction, 0.0, fraction)
+
+
+def bad_pixels_message(found: str) -> str:
+    """Say that float pixels were out of range, and how to convert them."""
+    return (
+        f"float pixels must be finite and span 0..1 ({LOWEST_FLOAT_PIXEL} to {HIGHEST_FLOAT_PIXEL} is clipped), "
+        f"got {found}. Divide 0..255 data by 255, undo any mean and deviation scaling, and replace NaN"
+    )

@@ -1,0 +1,136 @@
+"""The geometry and arithmetic of a HOG descriptor."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from visionops import arguments
+from visionops.arguments import Pair, size_text
+
+NORMS = ("l2-hys", "l2", "l1", "l1-sqrt")
+MAX_BLOCK_SIDE = 1024
+MAX_BLOCK_LENGTH = 65536
+
+
+@dataclass(frozen=True)
+class HogSpec:
+    """How pixels become HOG blocks. The default is the arithmetic of ``cv2.HOGDescriptor()``.
+
+    Sizes are (rows, columns) in pixels; one integer means a square.
+
+    Parameters
+    ----------
+    cell_shape
+        The area that one histogram covers.
+    block_shape
+        The area that is normalised together; a whole number of cells.
+    block_stride
+        The distance between blocks. It need not be a multiple of the cell.
+    bins
+        Orientations per histogram.
+    signed
+        Spread the bins over 360 degrees rather than 180.
+    gamma
+        Take the square root of each pixel first.
+    norm
+        ``"l2-hys"``, ``"l2"``, ``"l1"`` or ``"l1-sqrt"``.
+    clip
+        The cap between the two steps of L2-Hys.
+    sigma
+        Width of the Gaussian over a block. None means the block's height plus width, over 8.
+
+    Examples
+    --------
+    >>> HogSpec().block_length, HogSpec().block_grid((128, 64))
+    (36, (15, 7))
+    """
+
+    cell_shape: Pair = (8, 8)
+    block_shape: Pair = (16, 16)
+    block_stride: Pair = (8, 8)
+    bins: int = 9
+    signed: bool = False
+    gamma: bool = True
+    norm: str = "l2-hys"
+    clip: float = 0.2
+    sigma: float | None = None
+
+    def __post_init__(self) -> None:
+        checked = {
+            "cell_shape": arguments.pair(self.cell_shape, "cell_shape", highest=MAX_BLOCK_SIDE),
+            "block_shape": arguments.pair(self.block_shape, "block_shape", highest=MAX_BLOCK_SIDE),
+            "block_stride": arguments.pair(self.block_stride, "block_stride", highest=MAX_BLOCK_SIDE),
+            "bins": arguments.integer(self.bins, "bins", highest=1024),
+            "signed": arguments.flag(self.signed, "signed"),
+            "gamma": arguments.flag(self.gamma, "gamma"),
+            "clip": arguments.positive(self.clip, "clip"),
+            "sigma": None if self.sigma is None else arguments.positive(self.sigma, "sigma"),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if self.norm not in NORMS:
+            raise ValueError(f"norm must be one of {', '.join(NORMS)}, got {self.norm!r}")
+        if self.block_shape[0] % self.cell_shape[0] or self.block_shape[1] % self.cell_shape[1]:
+            raise ValueError(
+                f"block_shape must be a whole number of cells, got {size_text(self.block_shape)} pixels "
+                f"with cells of {size_text(self.cell_shape)}"
+            )
+        if self.block_length > MAX_BLOCK_LENGTH:
+            raise ValueError(f"a block may hold at most {MAX_BLOCK_LENGTH} values, got {self.block_length}")
+
+    @property
+    def cells(self) -> Pair:
+        """Cells in a block, as (rows, columns)."""
+        return self.block_shape[0] // self.cell_shape[0], self.block_shape[1] // self.cell_shape[1]
+
+    @property
+    def block_length(self) -> int:
+        """Values in a block. They run (cell row, cell column, bin)."""
+        rows, columns = self.cells
+        return rows * columns * self.bins
+
+    @property
+    def effective_sigma(self) -> float:
+        """`sigma`, or the default that the block's size gives."""
+        return sum(self.block_shape) / 8 if self.sigma is None else self.sigma
+
+    def block_grid(self, image_shape: Pair) -> Pair:
+        """Return the rows and columns of blocks that fit an image of (rows, columns) pixels."""
+        rows, columns = image_shape
+        if rows < self.block_shape[0] or columns < self.block_shape[1]:
+            raise ValueError(
+                f"image must be at least {size_text(self.block_shape)} to hold one block, "
+                f"got {rows}x{columns}"
+            )
+        return (
+            (rows - self.block_shape[0]) // self.block_stride[0] + 1,
+            (columns - self.block_shape[1]) // self.block_stride[1] + 1,
+        )
+
+    def extent(self, grid: Pair) -> Pair:
+        """Return the pixels that a grid of (rows, columns) blocks covers."""
+        return (
+            (grid[0] - 1) * self.block_stride[0] + self.block_shape[0],
+            (grid[1] - 1) * self.block_stride[1] + self.block_shape[1],
+        )
+
+    def cell_weights(self, axis: int) -> NDArray[np.float32]:
+        """Return how much each pixel of a block gives each cell along `axis`, shaped (cells, pixels).
+
+        It is a Gaussian times a linear falloff from the cell's centre. As in OpenCV, the Gaussian peaks half
+        a pixel past the middle of the block.
+        """
+        pixel = np.arange(self.block_shape[axis])
+        cell = np.arange(self.cells[axis])[:, None]
+        with np.errstate(over="ignore", under="ignore"):
+            gaussian = np.exp(-0.5 * ((pixel - self.block_shape[axis] / 2) / self.effective_sigma) ** 2)
+            falloff = np.maximum(0, 1 - np.abs((pixel + 0.5) / self.cell_shape[axis] - 0.5 - cell))
+            return (gaussian * falloff).astype(np.float32)
+
+
+def require_spec(spec: object) -> HogSpec:
+    """Return `spec` if it is a `HogSpec`."""
+    if not isinstance(spec, HogSpec):
+        raise TypeError(f"spec must be a HogSpec, got {type(spec).__name__}")
+    return spec

@@ -1,0 +1,75 @@
+"""Plain descriptions of GPU memory, which can be made and reshaped without a driver."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Stream(NamedTuple):
+    """A CUDA stream's handle, and the ordinal of its device."""
+
+    device: int
+    handle: int
+
+
+class Pointer(NamedTuple):
+    """A typed device address."""
+
+    address: int
+    dtype: np.dtype[Any]
+
+    def after(self, items: int) -> "Pointer":
+        return Pointer(self.address + items * self.dtype.itemsize, self.dtype)
+
+
+class DeviceView(NamedTuple):
+    """Somebody else's device array, and the stream on which to use it. Strides are in bytes, as in NumPy."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    stream: Stream
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def pointer(self) -> Pointer:
+        return Pointer(self.address, self.dtype)
+
+    @property
+    def contiguous(self) -> bool:
+        expected = self.dtype.itemsize
+        for length, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
+            if length != 1 and stride != expected:
+                return False
+            expected *= length
+        return True
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The lowest address in use, and the one after the highest."""
+        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return self.address + low, self.address + high + self.dtype.itemsize
+
+
+def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """Return the strides of a C-ordered array."""
+    strides = [itemsize] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def contiguous_view(pointer: Pointer, shape: tuple[int, ...], stream: Stream) -> DeviceView:
+    """Describe the memory at `pointer` as a C-ordered array."""
+    strides = contiguous_strides(shape, pointer.dtype.itemsize)
+    return DeviceView(pointer.address, shape, strides, pointer.dtype, stream)
