@@ -27,7 +27,6 @@ RENORM_EPSILON = np.float32(1e-3)
 LOWEST_FLOAT_PIXEL = -0.5
 HIGHEST_FLOAT_PIXEL = 1.5
 
-DIVISION_GUARD = np.float32(2.0**-52)
 _TURN = 2 * math.pi
 _C1 = np.float32(0.9997878412794807 / _TURN)
 _C3 = np.float32(-0.3258083974640975 / _TURN)
@@ -46,9 +45,10 @@ class Taps(NamedTuple):
 
 
 def arctangent(t: Any) -> Any:
-    """OpenCV's polynomial for atan(t) on 0..1, in turns. The exact function moves descriptors by 1e-3."""
+    """OpenCV's polynomial for atan(t) on -1..1, in turns. The exact function moves descriptors by 1e-3."""
     square = t * t
-    return (((_C7 * square + _C5) * square + _C3) * square + _C1) * t
+    # In two halves, which a processor can overlap.
+    return (_C3 * square + _C1) * t + (_C7 * square + _C5) * (square * square * t)
 
 
 def inside(index: int, length: int, border: int) -> int:

@@ -23,6 +23,8 @@ from visionops.cpu.simd import (
 
 arctangent = helper(rules.arctangent)
 
+_Gradient = tuple[Vec, Vec, Vec]
+
 
 @helper
 def _tone(value: Vec, rounded: bool, gamma: bool) -> Vec:
@@ -42,20 +44,44 @@ def sample_row(
         for x in range(0, width, LANES):
             store(ring, row + x, _tone(blend_grey(line, columns, x), rounded, gamma))
         return
-    for x in range(0, width, LANES):
-        a, b, c, _ = blend_channels(line, columns, x)
-        store(ring, row + x, _tone(a, rounded, gamma))
-        store(ring, row + width + x, _tone(b, rounded, gamma))
-        store(ring, row + 2 * width + x, _tone(c, rounded, gamma))
+    if columns.depth == 2 and rounded and gamma:  # OpenCV's default, with its choices made outside the loop
+        _sample_colour(line, columns, 2, True, True, ring, row)
+    else:
+        _sample_colour(line, columns, columns.depth, rounded, gamma, ring, row)
 
 
 @helper
-def _difference(ring: Array, rows: tuple[int, int, int], at: int) -> tuple[Vec, Vec, Vec]:
+def _sample_colour(
+    line: Array, columns: Columns, depth: int, rounded: bool, gamma: bool, ring: Array, row: int
+) -> None:
+    for x in range(0, columns.width, LANES):
+        a, b, c, _ = blend_channels(line, columns, depth, x)
+        store(ring, row + x, _tone(a, rounded, gamma))
+        store(ring, row + columns.width + x, _tone(b, rounded, gamma))
+        store(ring, row + 2 * columns.width + x, _tone(c, rounded, gamma))
+
+
+@helper
+def _difference(ring: Array, rows: tuple[int, int, int], at: int) -> _Gradient:
     above, here, below = rows
     dx = load(ring, here + at + 2) - load(ring, here + at)
     dy = load(ring, below + at + 1) - load(ring, above + at + 1)
     # No fma: rounding each product, as OpenCV does, decides which channel is strongest.
     return dx, dy, dx * dx + dy * dy
+
+
+@helper
+def _stronger(first: _Gradient, second: _Gradient) -> _Gradient:
+    """The first wins a tie."""
+    wins = second[2] > first[2]
+    return select(wins, second[0], first[0]), select(wins, second[1], first[1]), maximum(second[2], first[2])
+
+
+@helper
+def _put(out: Array, count: int, x: int, values: _Gradient) -> None:
+    store(out, x, values[0])
+    store(out, count + x, values[1])
+    store(out, 2 * count + x, values[2])
 
 
 @helper
@@ -68,47 +94,50 @@ def strongest_gradients(
     """
     size = channels * width
     rows = (slot % 3 * size, (slot + 1) % 3 * size, (slot + 2) % 3 * size)
+    if channels == 1:
+        for x in range(0, count, LANES):
+            _put(out, count, x, _difference(ring, rows, x))
+        return
     for x in range(0, count, LANES):
-        dx, dy, energy = _difference(ring, rows, x)
-        if channels == 3:
-            dx1, dy1, energy1 = _difference(ring, rows, width + x)
-            dx2, dy2, energy2 = _difference(ring, rows, 2 * width + x)
-            best = maximum(energy1, energy)
-            second, third = energy1 > energy, energy2 > best
-            if x + LANES > tie:
-                late = lane_numbers() >= np.float32(tie - x)
-                second, third = select(late, energy1 >= energy, second), select(late, energy2 >= best, third)
-            dx, dy = select(third, dx2, select(second, dx1, dx)), select(third, dy2, select(second, dy1, dy))
-            energy = maximum(energy2, best)
-        store(out, x, dx)
-        store(out, count + x, dy)
-        store(out, 2 * count + x, energy)
+        best = _stronger(_difference(ring, rows, x), _difference(ring, rows, width + x))
+        _put(out, count, x, _stronger(best, _difference(ring, rows, 2 * width + x)))
+    for x in range(max(tie, 0) // LANES * LANES, count, LANES):
+        best = _stronger(_difference(ring, rows, 2 * width + x), _difference(ring, rows, width + x))
+        dx, dy, _ = _stronger(best, _difference(ring, rows, x))
+        late = lane_numbers() >= np.float32(tie - x)
+        store(out, x, select(late, dx, load(out, x)))
+        store(out, count + x, select(late, dy, load(out, count + x)))
+
+
+@helper
+def fold_to_octant(gradients: Array, count: int, signed: bool) -> None:
+    """Turn each gradient into a slope within -1..1, the turns to add to its arctangent, and the magnitude."""
+    whole = splat(np.float32(1 if signed else 0.5))  # the turns that the bins span
+    for x in range(0, count, LANES):
+        dx, dy = load(gradients, x), load(gradients, count + x)
+        steep = absolute(dy) > absolute(dx)
+        longer = select(steep, dy, dx)
+        slope = select(steep, 0.0 - dx, dy) / select(absolute(longer) > 0.0, longer, 1.0)
+        axis = select(steep, splat(np.float32(0.25)), 0.0)
+        axis = select(longer < 0.0, axis + (whole - 0.5), axis)
+        _put(gradients, count, x, (slope, axis, sqrt(load(gradients, 2 * count + x))))
 
 
 @helper
 def split_votes(
     gradients: Array, count: int, bins: int, signed: bool, votes: Array, slots: Array, row: int
 ) -> None:
-    """Share each gradient between two bins. `slots` gets four times the first bin, `votes` the two shares."""
+    """Share each magnitude between two bins. `slots` gets four times the first bin, `votes` the two shares."""
     last = splat(np.float32(bins - 1))
     period = splat(np.float32(bins))
-    whole = splat(np.float32(1 if signed else 0.5))  # the turns that the bins span
-    turn = period / whole
+    turn = period if signed else period + period
     for x in range(0, count, LANES):
-        dx, dy = load(gradients, x), load(gradients, count + x)
-        across, down = absolute(dx), absolute(dy)
-        angle = arctangent(minimum(across, down) / (maximum(across, down) + rules.DIVISION_GUARD))
-        angle = select(down > across, 0.25 - angle, angle)
-        angle = select(dx < 0.0, 0.5 - angle, angle)
-        position = fma(select(dy < 0.0, whole - angle, angle), turn, -0.5)
-        below = floor(position)
-        magnitude = sqrt(load(gradients, 2 * count + x))
+        axis = fma(load(gradients, count + x), turn, -0.5)
+        position = fma(arctangent(load(gradients, x)), turn, axis)
+        below, magnitude = floor(position), load(gradients, 2 * count + x)
         upper = magnitude * (position - below)
         store(votes, 2 * row * count + x, magnitude - upper)
         store(votes, (2 * row + 1) * count + x, upper)
         # The clamp keeps even a NaN within the histogram.
-        store(
-            slots,
-            row * count + x,
-            minimum(maximum(select(below < 0.0, below + period, below), 0.0), last) * 4.0,
-        )
+        first = minimum(maximum(select(below < 0.0, below + period, below), 0.0), last)
+        store(slots, row * count + x, first * 4.0)

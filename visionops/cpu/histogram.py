@@ -2,8 +2,8 @@
 
 A block's weights are separable. Going down, rows are taken a *band* (one block stride) at a time. A pixel feeds
 several *targets*, each a cell row of one of the block rows that cover the band, and a column keeps four targets
-next to each other for every bin. A pixel's two bins are then one vector, and a vote is one load, multiply-add
-and store. Going across happens once a band. The default geometry has exactly four targets.
+next to each other for every bin. A pixel's two bins are then one vector, and a vote is one load, two
+multiply-adds and a store. Going across happens once a band. The default geometry has exactly four targets.
 """
 
 import functools
@@ -16,11 +16,12 @@ from visionops.cpu.kernel import Array, helper
 from visionops.cpu.simd import (
     LANES,
     fma,
-    halves,
     item,
+    lane_numbers,
     load,
     load4,
     minimum,
+    select,
     splat,
     sqrt,
     store,
@@ -117,12 +118,13 @@ def vote_down(
     """Sum `rows` rows of votes into `span` columns from `left` on, for one group of targets."""
     clear(sums, 0, span * pitch)
     for row in range(rows):
-        weights = load(down, row * LANES)
+        weights, low = load(down, row * LANES), lane_numbers() < np.float32(TARGETS)
+        first, second = select(low, weights, 0.0), select(low, 0.0, weights)
         lower, slot = 2 * row * width + left, row * width + left
         for x in range(span):
             at = x * pitch + item(slots, slot + x)
-            shares = halves(item(votes, lower + x), item(votes, lower + width + x))
-            store(sums, at, fma(shares, weights, load(sums, at)))
+            total = fma(item(votes, lower + x), first, load(sums, at))
+            store(sums, at, fma(item(votes, lower + width + x), second, total))
 
 
 @helper

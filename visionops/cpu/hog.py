@@ -216,6 +216,7 @@ def _work(
                 sampled = y + 3
                 tie = piece.tie_column - tile.left
                 gradient.strongest_gradients(ring, y, width, job.channels, tie, tile.pixels, gradients)
+                gradient.fold_to_octant(gradients, tile.pixels, layout.signed)
                 gradient.split_votes(
                     gradients, tile.pixels, layout.bins, layout.signed, votes, slots, y - top
                 )
@@ -264,7 +265,8 @@ def _sample(
     row_items = job.columns * job.channels
     level_row = sampling.inside(row, piece.level_rows, rule.border)
     run = sampling.taps(level_row, job.rows, piece.level_rows, rule.resampling)
-    sampling.blend_rows(pixels, image * job.rows * row_items, row_items, run, columns, line)
+    ahead = job.rows // piece.level_rows + 1
+    sampling.blend_rows(pixels, image * job.rows * row_items, row_items, run, ahead, columns, line)
     rounded = rule.resampling == rules.OPENCV_LINEAR
     gradient.sample_row(line, columns, job.channels, rounded, layout.gamma, ring, slot)
 

@@ -51,7 +51,10 @@ def _convert_flat(
 def _convert_runs(
     queue: Array, values: Array, scale: float, floating: bool, out: Array, invalid: Array
 ) -> None:
-    while (start := next_task(queue) * _RUN) < len(values):
+    while True:
+        start = next_task(queue) * _RUN
+        if start >= len(values):
+            return
         source, target = values[start : start + _RUN], out[start : start + _RUN]
         any_bad = False
         for i in range(len(source)):
@@ -75,8 +78,11 @@ def _convert_rows(
     queue: Array, images: Array, scale: float, floating: bool, out: Array, invalid: Array
 ) -> None:
     count, rows, columns, channels = images.shape
-    while (task := next_task(queue)) < count * rows:
-        source, target = images[task // rows, task % rows], out[task // rows, task % rows]
+    while True:
+        image, row = divmod(next_task(queue), rows)
+        if image >= count:
+            return
+        source, target = images[image, row], out[image, row]
         any_bad = False
         for channel in range(channels):
             for x in range(columns):

@@ -83,12 +83,15 @@ def _work(
     out: Array,
 ) -> None:
     source_items, items = job.source_columns * job.channels, job.columns * job.channels
-    total = job.images * job.rows
-    while (first := next_task(queue) * job.task_rows) < total:
+    total, ahead = job.images * job.rows, job.source_rows // job.rows + 1
+    while True:
+        first = next_task(queue) * job.task_rows
+        if first >= total:
+            return
         for row in range(first, min(first + job.task_rows, total)):
             run = sampling.taps(row % job.rows, job.source_rows, job.rows, rule.resampling)
             sampling.blend_rows(
-                pixels, row // job.rows * job.source_rows * source_items, source_items, run, columns, line
+                pixels, row // job.rows * job.source_rows * source_items, source_items, run, ahead, columns, line
             )
             _blend_columns(line, columns, job.channels, result)
             whole = items // LANES * LANES
@@ -111,5 +114,5 @@ def _blend_columns(line: Array, columns: sampling.Columns, channels: int, result
         channel = max(min(first, channels - 4), 0)
         for x in range(0, columns.width, LANES):
             store4(
-                result, x * channels + channel, channels, sampling.blend_channels(line[channel:], columns, x)
+                result, x * channels + channel, channels, sampling.blend_channels(line[channel:], columns, columns.depth, x)
             )

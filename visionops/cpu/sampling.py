@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from visionops import rules
 from visionops.cpu.kernel import Array, helper
-from visionops.cpu.simd import LANES, Vec, fma, gather, gather4, item, load, splat, store
+from visionops.cpu.simd import LANES, Vec, fma, gather, gather4, item, load, prefetch, splat, store
 
 inside = helper(rules.inside)
 taps = helper(rules.taps)
+
+_STEP = 4 * LANES
 
 
 class Columns(NamedTuple):
@@ -73,37 +75,60 @@ def plan_columns(
 
 @helper
 def blend_rows(
-    pixels: Array, image: int, row_items: int, run: rules.Taps, columns: Columns, line: Array
+    pixels: Array, image: int, row_items: int, run: rules.Taps, ahead: int, columns: Columns, line: Array
 ) -> None:
-    """Fill `line` with the weighted sum of the source rows in `run`; the image starts at item `image`."""
+    """Fill `line` with the weighted sum of the source rows in `run`.
+
+    The image starts at item `image`. The rows `ahead` rows further down are asked for meanwhile, since a tile's
+    rows are too short for the processor to see them coming.
+    """
     real = line.dtype.type
     origin = image + run.first * row_items + columns.start
-    count = columns.stop - columns.start
-    head, middle, tail = real(run.head), real(run.middle), real(run.tail)
-    for i in range(0, columns.lead, LANES):
+    count, lead, coming = columns.stop - columns.start, columns.lead, ahead * row_items
+    for i in range(0, lead, LANES):
         store(line, i, splat(real(0)))
-    store(line, columns.lead + count, splat(real(0)))
-    if count < 4 * LANES:
+    store(line, lead + count, splat(real(0)))
+    if count < _STEP:
         for i in range(count):
             total = real(0)
             for tap in range(run.length):
-                total = fma(real(tap_weight(run, tap)), item(pixels, origin + tap * row_items + i), total)
-            line[columns.lead + i] = total
+                weight = real(tap_weight(run, tap))
+                total = fma(weight, item(pixels, origin + tap * row_items + i), total)
+            line[lead + i] = total
         return
-    for start in range(0, count, 4 * LANES):
-        i = min(start, count - 4 * LANES)  # the last step overlaps rather than read past the image
+    head, middle, tail = splat(real(run.head)), splat(real(run.middle)), splat(real(run.tail))
+    last = (run.length - 1) * row_items
+    for start in range(0, count, _STEP):
+        i = min(start, count - _STEP)  # the last step overlaps rather than read past the image
         at = origin + i
-        a, b = head * load(pixels, at), head * load(pixels, at + LANES)
-        c, d = head * load(pixels, at + 2 * LANES), head * load(pixels, at + 3 * LANES)
-        for remaining in range(run.length - 1, 0, -1):
-            at += row_items
-            weight = splat(tail if remaining == 1 else middle)
-            a, b = fma(weight, load(pixels, at), a), fma(weight, load(pixels, at + LANES), b)
-            c, d = fma(weight, load(pixels, at + 2 * LANES), c), fma(weight, load(pixels, at + 3 * LANES), d)
-        store(line, columns.lead + i, a)
-        store(line, columns.lead + i + LANES, b)
-        store(line, columns.lead + i + 2 * LANES, c)
-        store(line, columns.lead + i + 3 * LANES, d)
+        prefetch(pixels, at + coming)
+        sums = _scaled(pixels, at, head)
+        if last:
+            between = at + row_items
+            while between < at + last:
+                prefetch(pixels, between + coming)
+                sums = _added(pixels, between, middle, sums)
+                between += row_items
+            prefetch(pixels, between + coming)
+            sums = _added(pixels, between, tail, sums)
+        for part in range(len(sums)):
+            store(line, lead + i + part * LANES, sums[part])
+
+
+@helper
+def _scaled(pixels: Array, at: int, weight: Vec) -> tuple[Vec, ...]:
+    a, b = weight * load(pixels, at), weight * load(pixels, at + LANES)
+    return a, b, weight * load(pixels, at + 2 * LANES), weight * load(pixels, at + 3 * LANES)
+
+
+@helper
+def _added(pixels: Array, at: int, weight: Vec, sums: tuple[Vec, ...]) -> tuple[Vec, ...]:
+    return (
+        fma(weight, load(pixels, at), sums[0]),
+        fma(weight, load(pixels, at + LANES), sums[1]),
+        fma(weight, load(pixels, at + 2 * LANES), sums[2]),
+        fma(weight, load(pixels, at + 3 * LANES), sums[3]),
+    )
 
 
 @helper
@@ -118,13 +143,16 @@ def blend_grey(line: Array, columns: Columns, x: int) -> Vec:
 
 
 @helper
-def blend_channels(line: Array, columns: Columns, x: int) -> tuple[Vec, Vec, Vec, Vec]:
-    """Return four adjacent channels of eight output pixels from `x` on."""
+def blend_channels(line: Array, columns: Columns, depth: int, x: int) -> tuple[Vec, Vec, Vec, Vec]:
+    """Return four adjacent channels of eight output pixels from `x` on.
+
+    `depth` is that of `columns`; where the caller makes it a constant, the loop unrolls.
+    """
     weight = load(columns.weights, x)
     p, q, r, s = gather4(line, columns.offsets, x)
     a, b, c, d = weight * p, weight * q, weight * r, weight * s
     at = x
-    for _ in range(columns.depth - 1):
+    for _ in range(depth - 1):
         at += columns.width
         weight = load(columns.weights, at)
         p, q, r, s = gather4(line, columns.offsets, at)

@@ -144,16 +144,6 @@ def splat(typing_context: Any, value: Any) -> Any:
 
 
 @intrinsic
-def halves(typing_context: Any, low: Any, high: Any) -> Any:
-    """One scalar in the first four lanes and another in the last four."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _shuffle(builder, *(_spread(builder, value) for value in values), [0, 1, 2, 3, 12, 13, 14, 15])
-
-    return Vector(low)(low, low), generate
-
-
-@intrinsic
 def lane_numbers(typing_context: Any) -> Any:
     """0 to 7 as float32."""
     numbers = ir.Constant(ir.VectorType(ir.FloatType(), LANES), [float(lane) for lane in range(LANES)])
@@ -195,6 +185,21 @@ def item(typing_context: Any, array: Any, index: Any) -> Any:
         return _read(context, builder, array, values[0], values[1], 1)
 
     return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line of an item. The index may lie outside the array, since nothing is read."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
+        builder.call(function, [address, for_reading, keep_close, is_data])
+
+    return types.void(array, types.intp), generate
 
 
 @intrinsic

@@ -31,6 +31,7 @@ from visionops.view import Pointer
 
 arctangent = device_function(rules.arctangent)
 
+_DIVISION_GUARD = float32(2.0**-52)
 _THREADS = 256
 _PLANE = SAMPLED_ROWS * SAMPLED_COLUMNS
 _PLANES = 3 * _PLANE
@@ -114,7 +115,7 @@ def _difference(tile: Items, at: int) -> tuple[float32, float32, float32]:
 def _position(dx: float32, dy: float32, period: float32, turn: float32) -> float32:
     """Return the orientation in bins, from 0 at the centre of the first."""
     across, down = abs(dx), abs(dy)
-    angle = arctangent(libdevice.fast_fdividef(min(across, down), max(across, down) + rules.DIVISION_GUARD))
+    angle = arctangent(libdevice.fast_fdividef(min(across, down), max(across, down) + _DIVISION_GUARD))
     angle = float32(0.25) - angle if down > across else angle
     angle = float32(0.5) - angle if dx < float32(0) else angle
     position = (period - angle * turn if dy < float32(0) else angle * turn) - float32(0.5)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from visionops.cuda.runtime import Items, Work, cuda, device_function
+from visionops.cuda.runtime import Items, Work, carray, cuda, device_function
 from visionops.view import Pointer, Stream
 
 FIRST_CAPACITY = 1 << 16
@@ -30,7 +30,7 @@ class HitList(NamedTuple):
 @device_function
 def append(words: Items, floats: Items, capacity: int, key: int, margin: float32) -> None:
     """The count goes on past the capacity, which tells the host how much room a second run needs."""
-    slot = cuda.atomic.add(cuda.carray(words, 1), 0, 1)
+    slot = cuda.atomic.add(carray(words, 1), 0, 1)
     if slot < capacity:
         words[_HEADER + 2 * slot] = key
         floats[2 * (_HEADER + 2 * slot + 1)] = margin

@@ -4,6 +4,7 @@ Numba compiles the kernels, but launches, copies and workspace go straight to th
 handling costs more for each launch than most of these kernels take to run.
 """
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Callable
@@ -22,15 +23,18 @@ try:
     from cuda.bindings import driver
     from numba import cuda, from_dtype, types
     from numba.cuda import libdevice
+    from numba.cuda.np.numpy_support import carray
 except ImportError as error:
     raise ImportError(f"visionops needs numba-cuda for the GPU ({error}): {_INSTALL}") from error
 
-__all__ = ["Items", "Work", "cuda", "device_function", "kernel", "libdevice"]
+__all__ = ["Items", "Work", "carray", "cuda", "device_function", "kernel", "libdevice"]
 
 Items = Any  # inside a kernel: a pointer, indexed by item
 
 POOL_BYTES = 1 << 30  # freed workspace beyond this goes back to the driver
 _ASYNCHRONOUS_BYTES = 64 << 10  # the driver takes an upload up to this size without waiting for the stream
+
+_reserved: set[int] = set()
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -141,6 +145,13 @@ class Work:
         )
         self._allocations.append(allocation)
         return Pointer(int(allocation), kind)
+
+    def reserve(self, size: int) -> None:
+        """Grow the device's pool to `size` bytes, once. Growing is slow, and a new image size should not pay."""
+        if self.stream.device not in _reserved:
+            _reserved.add(self.stream.device)
+            with contextlib.suppress(MemoryError), Work(self.stream) as work:  # a small image may still fit
+                work.allocate(size, np.uint8)
 
     def clear(self, target: Pointer, items: int) -> None:
         _checked(driver.cuMemsetD8Async(target.address, 0, items * target.dtype.itemsize, self.stream.handle))

@@ -12,9 +12,7 @@ from visionops.cuda.pixels import packed
 from visionops.cuda.runtime import Work
 from visionops.model import Model
 from visionops.pyramid import Plan
-from visionops.view import DeviceView, Stream
-
-_reserved: set[int] = set()
+from visionops.view import DeviceView
 
 
 def scan(
@@ -43,7 +41,7 @@ def scan(
                                     work, planes, count, model, grid, thresholds[index], found, keys
                                 )
 
-    _reserve(images.stream)
+    Work(images.stream).reserve(hog.BUDGET.chunk_bytes * 9 // 8)
     keys, margins, invalid = hits.collect(images.stream, run)
     if invalid:
         raise ValueError(rules.bad_pixels_message("a value outside that range"))
@@ -52,14 +50,3 @@ def scan(
         (keys[start:stop] - index * model_keys, margins[start:stop])
         for index, (start, stop) in enumerate(zip(bounds, bounds[1:], strict=False))
     ]
-
-
-def _reserve(stream: Stream) -> None:
-    """Grow the pool to a full chunk once. Growing takes milliseconds, which a new image size should not pay."""
-    if stream.device not in _reserved:
-        _reserved.add(stream.device)
-        try:
-            with Work(stream) as work:
-                work.allocate(hog.BUDGET.chunk_bytes * 9 // 8, np.uint8)
-        except MemoryError:
-            pass  # a small image may still fit

@@ -29,7 +29,6 @@ _ROWS = 16  # of a window, summed by one thread
 _SIDE = 4  # positions a thread, so that each weight read from shared memory is used four times
 _TOTALS = _ROWS * _SIDE
 _STAGE = 256  # weights a row held in shared memory at a time
-_STAGED = _STAGE * _ROWS
 
 
 @kernel
@@ -44,7 +43,7 @@ def _row_products(
     out: Items,
 ) -> None:
     """A thread takes four positions and sixteen rows of the window."""
-    staged = cuda.shared.array(_STAGED, float32, alignment=16)
+    staged = cuda.shared.array((_STAGE, _ROWS), float32, alignment=16)
     totals = cuda.local.array(_TOTALS, float32)
     values, coming = cuda.local.array(_SIDE, float32), cuda.local.array(_SIDE, float32)
     starts = cuda.local.array(_SIDE, np.int64)
@@ -63,7 +62,7 @@ def _row_products(
         some = int32(min(_STAGE, depth - done))
         cuda.syncthreads()
         for i in range(thread, some * _ROWS, _THREADS):
-            staged[uint32(i)] = weights[(cuda.blockIdx.y * depth + done) * _ROWS + i]
+            staged[uint32(i) // _ROWS, i & (_ROWS - 1)] = weights[(cuda.blockIdx.y * depth + done) * _ROWS + i]
         cuda.syncthreads()
         for k in range(some):
             # Columns are innermost, since neighbouring ones share cache lines.
@@ -76,7 +75,7 @@ def _row_products(
                 values[side] = coming[side]
                 coming[side] = planes[starts[side] + offset]
             for row in range(_ROWS):
-                weight = staged[uint32(k * _ROWS + row)]
+                weight = staged[uint32(k), row]
                 for side in range(_SIDE):
                     totals[row * _SIDE + side] += weight * values[side]
 

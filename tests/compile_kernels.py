@@ -1,0 +1,42 @@
+"""Compile every CUDA kernel to PTX, for the signatures that public calls really launch. It needs no GPU.
+
+Run as ``python -m tests.compile_kernels FOLDER``, with the simulator off.
+"""
+
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+from numba import cuda
+from numba.cuda import dispatcher
+
+import visionops as vo
+from tests import simulator
+from visionops.cuda import runtime
+
+CAPABILITY = (8, 0)
+
+
+def main(folder):
+    # Typing a device function asks for the current device.
+    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=CAPABILITY)
+    launched = {}
+
+    def record(kernel, work, grid, threads, *args):
+        launched[kernel.function, kernel.signature(args)] = None
+
+    simulator.replace_driver(runtime, record)
+    model = vo.load_model("opencv-people")
+    for dtype in ("uint8", "uint16", "float16", "float32", "float64"):
+        planes = simulator.Array((3, 128, 64), dtype)
+        vo.resize(planes, (5, 5), channel_axis=0)
+        vo.hog_blocks(planes, vo.HogSpec(bins=5), channel_axis=0)
+        vo.score_windows(vo.hog_blocks(planes, channel_axis=0), model)
+    for number, (function, signature) in enumerate(launched):
+        ptx, _ = cuda.compile_ptx(function, signature, cc=CAPABILITY)
+        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        (folder / f"{name}-{number}.ptx").write_text(ptx)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

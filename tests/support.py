@@ -1,0 +1,87 @@
+"""What several test files share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import visionops as vo
+
+ROOT = Path(__file__).parents[1]
+PHOTO = ROOT / "examples" / "pedestrians.jpg"
+DATA = Path(os.environ.get("VISIONOPS_DATA", ROOT.parent / "shared" / "data"))
+SIMULATED = os.environ["NUMBA_ENABLE_CUDASIM"] == "1"
+BLOCK_TOLERANCE = 1e-5
+SCORE_TOLERANCE = 1e-4
+
+needs_gpu = pytest.mark.skipif(SIMULATED, reason="needs a GPU")
+
+
+def data_folder(name):
+    if not (DATA / name).is_dir():
+        pytest.skip(f"the {name} data is absent; VISIONOPS_DATA names the folder that holds it")
+    return DATA / name
+
+
+class _Strided:
+    """Another layout over a device array's memory."""
+
+    def __init__(self, base, offset, like):
+        self.base = base
+        interface = base.__cuda_array_interface__
+        self.__cuda_array_interface__ = {
+            **interface,
+            "shape": like.shape,
+            "strides": like.strides,
+            "typestr": like.dtype.str,
+            "data": (interface["data"][0] + offset, not like.flags.writeable),
+        }
+
+
+class Device:
+    def __init__(self, name):
+        self.name = name
+        self.slow = name == "cuda" and SIMULATED
+
+    def put(self, array):
+        """Return `array` on this device, with the same strides."""
+        if self.name == "cpu":
+            return array
+        if array.flags.c_contiguous and array.flags.writeable:
+            return vo.to_device(array)
+        low, high = np.lib.array_utils.byte_bounds(array)
+        lowest = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
+        memory = np.lib.stride_tricks.as_strided(lowest, ((high - low) // array.itemsize,), (array.itemsize,))
+        return _Strided(vo.to_device(memory), array.ctypes.data - low, array)
+
+    def get(self, array):
+        assert isinstance(array, np.ndarray) == (self.name == "cpu"), "the result is on the wrong device"
+        return vo.to_host(array)
+
+
+def layouts(array):
+    """Yield the values of `array` in layouts other than the contiguous one."""
+    yield np.asfortranarray(array)
+    yield np.flip(np.flip(array).copy())
+    yield np.repeat(array, 2, axis=1)[:, ::2]
+    frozen = array.copy()
+    frozen.flags.writeable = False
+    yield frozen
+
+
+def random_model(rng, window_blocks, spec=vo.HogSpec(), **options):
+    shape = (*window_blocks, spec.block_length)
+    return vo.Model(rng.normal(size=shape) / np.sqrt(np.prod(window_blocks)), rng.normal(), spec=spec, **options)
+
+
+def run_python(code, timeout=600, **environment):
+    """Run `code` in a new interpreter, which must end well, and return what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    env = {**os.environ, **environment}
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=timeout)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

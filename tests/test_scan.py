@@ -1,0 +1,98 @@
+"""The fused scan, against the reference and against the primitives composed."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import visionops as vo
+from tests import reference
+from tests.support import SCORE_TOLERANCE, random_model
+from visionops import pyramid, rules
+from visionops.ops.arrays import operand
+from visionops.ops.scan import scan
+
+OPENCV = pyramid.Sampling(rules.OPENCV_LINEAR, rules.MIRROR)
+NATIVE = pyramid.Sampling(rules.AREA, rules.REPLICATE)
+
+
+def every_window(device, images, levels, models, stride, padding, sampling):
+    source = operand(device.put(images), "images")
+    return scan(source, source.view, levels, models, [-np.inf] * len(models), stride, padding, sampling)
+
+
+def assert_scan(device, images, levels, models, stride, padding):
+    found = every_window(device, images, levels, models, stride, padding, OPENCV)
+    for model, hits in zip(models, found, strict=True):
+        pitch = np.gcd(stride, model.spec.block_stride)
+        step, dilation = stride // pitch, model.spec.block_stride // pitch
+        places, margins = [], []
+        for number, image in enumerate(images):
+            for level, shape in enumerate(levels):
+                if all(np.add(shape, np.multiply(2, padding)) >= model.window_shape):
+                    resized = reference.opencv_resize(image, shape)
+                    blocks = reference.hog_blocks(resized, model.spec, padding, stride=tuple(pitch))
+                    scores = reference.score_windows(blocks, model.weights, model.bias, step, dilation)
+                    places += [[number, level, *(np.multiply(at, stride) - padding)] for at in np.ndindex(scores.shape)]
+                    margins += scores.ravel().tolist()
+        assert np.transpose(hits[:4]).tolist() == places
+        assert_allclose(hits.margin, margins, atol=SCORE_TOLERANCE, rtol=0)
+
+
+@pytest.mark.parametrize(("stride", "padding"), [((8, 8), (0, 0)), ((4, 12), (4, 3))])
+def test_levels_images_and_models_in_one_scan(device, rng, stride, padding):
+    images = rng.integers(0, 256, (2, 26, 33, 3), np.uint8)
+    models = [random_model(rng, (2, 1)), random_model(rng, (1, 2))]
+    assert_scan(device, images, ((26, 33), (21, 25), (7, 9)), models, stride, padding)
+
+
+@given(st.data())
+def test_any_scan(fast_device, data):
+    def pair(lowest, highest):
+        return data.draw(st.tuples(st.integers(lowest, highest), st.integers(lowest, highest)))
+
+    size, cell = pair(1, 90), pair(2, 6)
+    rng = np.random.default_rng(size)
+    spec = data.draw(st.sampled_from([vo.HogSpec(), vo.HogSpec(cell, np.multiply(cell, 2), pair(2, 9), bins=5)]))
+    images = rng.integers(0, 256, (data.draw(st.integers(1, 2)), *size, data.draw(st.sampled_from([1, 3]))), np.uint8)
+    models = [random_model(rng, pair(1, 4), spec) for _ in range(2)]
+    assert_scan(fast_device, images, (size, pair(1, 90), pair(1, 40)), models, pair(2, 17), pair(0, 20))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_area_pyramid_equals_the_primitives_composed(device, rng, channels):
+    image = rng.integers(0, 256, (30, 45, channels), np.uint8)
+    levels, model = ((33, 50), (19, 29), (9, 13)), random_model(rng, (2, 2))
+    (hits,) = every_window(device, image[None], levels, [model], (8, 8), (8, 8), NATIVE)
+    for level, shape in enumerate(levels):
+        resized = vo.resize(image.astype(np.float32), shape, channel_axis=-1).astype(float) / 255
+        # One more block all round, so that the border's own neighbours are repeated too.
+        padded = np.pad(resized, ((16, 16), (16, 16), (0, 0)), "edge")
+        expected = vo.score_windows(vo.hog_blocks(padded, channel_axis=-1)[1:-1, 1:-1], model)
+        assert_allclose(hits.margin[hits.level == level], expected.ravel(), atol=SCORE_TOLERANCE, rtol=0)
+
+
+@pytest.mark.parametrize("budget", [40_000, 400_000])
+@pytest.mark.parametrize("stride", [(8, 8), (4, 12)])
+def test_a_small_budget_changes_no_bit(fast_device, rng, monkeypatch, budget, stride):
+    images = rng.integers(0, 256, (3, 200, 330, 3), np.uint8)
+    args = (images, ((200, 330), (120, 198)), [random_model(rng, (5, 2)), random_model(rng, (2, 3))], stride, (8, 8))
+    expected = every_window(fast_device, *args, NATIVE)
+    expected_blocks = fast_device.get(vo.hog_blocks(fast_device.put(images), channel_axis=-1))
+    backend = operand(fast_device.put(images), "images").backend
+    small = backend.BUDGET._replace(chunk_bytes=budget, piece_bytes=budget)
+    monkeypatch.setattr(backend, "BUDGET", small)
+    monkeypatch.setattr(f"visionops.{fast_device.name}.hog.BUDGET", small)
+    for found, wanted in zip(every_window(fast_device, *args, NATIVE), expected, strict=True):
+        assert_array_equal(found, wanted)
+    assert_array_equal(fast_device.get(vo.hog_blocks(fast_device.put(images), channel_axis=-1)), expected_blocks)
+
+
+@pytest.mark.parametrize("shape", [(6480, 11520), (200, 2_000_000), (2_000_000, 100)])
+@pytest.mark.parametrize("stride", [(8, 8), (4, 4)])
+def test_pieces_stay_within_the_budget(shape, stride):
+    budget = pyramid.Budget(16 << 20, 64 << 20, 0)
+    plan = pyramid.plan_scan(shape, (shape,), vo.HogSpec(), ((15, 7),), stride, (0, 0), NATIVE, budget)
+    assert max(chunk.grid.blocks for chunk in plan.chunks) * 36 * 4 <= budget.piece_bytes
+    assert plan.counts == (((shape[0] - 128) // stride[0] + 1) * ((shape[1] - 64) // stride[1] + 1),)
