@@ -62,7 +62,7 @@ def test_any_descriptor(fast_device, cv2, data):
     window = block + stride * pair(0, 3)
     sizes = [tuple(size.tolist()) for size in (window, block, stride, cell)]
     options = {"_gammaCorrection": data.draw(st.booleans()), "_signedGradient": data.draw(st.booleans())}
-    bins = data.draw(st.integers(2, 18))
+    bins = data.draw(st.integers(4, 18))  # cv2 crashes on a block of under four values
     image = np.random.default_rng(window).integers(0, 256, (*(window + pair(0, 20))[::-1], 3), np.uint8)
     grid = pair(1, 12).tolist(), pair(0, 9).tolist()
     found = HOGDescriptor(*sizes, bins, **options).compute(fast_device.put(image), *grid)
@@ -74,7 +74,9 @@ def test_descriptor_order(device, rng):
     image = rng.integers(0, 256, (24, 32), np.uint8)
     blocks = reference.hog_blocks(image, vo.HogSpec(gamma=False)).reshape(2, 3, 2, 2, 9)
     expected = np.ravel([blocks[:, x : x + 2].transpose(1, 0, 3, 2, 4) for x in range(2)])
-    assert_allclose(device.get(HOGDescriptor((24, 24)).compute(device.put(image))), expected, atol=BLOCK_TOLERANCE)
+    assert_allclose(
+        device.get(HOGDescriptor((24, 24)).compute(device.put(image))), expected, atol=BLOCK_TOLERANCE
+    )
 
 
 def test_the_built_in_weights_are_opencvs(cv2):
@@ -97,7 +99,9 @@ def test_descriptor_of_an_image_smaller_than_the_window(device, shape):
 
 def test_an_image_of_exactly_one_window(fast_device, photo):
     image = fast_device.put(photo[:128, :64])
-    assert with_people(HOGDescriptor).detectMultiScale(image, -1e9, groupThreshold=0)[0].tolist() == [[0, 0, 64, 128]]
+    assert with_people(HOGDescriptor).detectMultiScale(image, -1e9, groupThreshold=0)[0].tolist() == [
+        [0, 0, 64, 128]
+    ]
 
 
 def test_zero_sizes_are_refused():
@@ -117,7 +121,9 @@ def test_each_descriptor_keeps_its_own_threshold(device, photo):
     image = photo[200:216, 300:316]
     for clip in (0.1, 0.3, 0.1):
         found = device.get(HOGDescriptor((16, 16), _L2HysThreshold=clip).compute(device.put(image)))
-        expected = reference.hog_blocks(image, vo.HogSpec(gamma=False, clip=clip)).reshape(2, 2, 9).swapaxes(0, 1)
+        expected = (
+            reference.hog_blocks(image, vo.HogSpec(gamma=False, clip=clip)).reshape(2, 2, 9).swapaxes(0, 1)
+        )
         assert_allclose(found, expected.ravel(), atol=BLOCK_TOLERANCE)
 
 

@@ -315,7 +315,7 @@ def _fit(length: int, span: int, step: int) -> int:
 
 def _batch(image_bytes: int, image_shape: Pair, budget: Budget) -> int:
     # Pixels may first be converted, to three float32 channels at worst. A CUDA grid is at most 65,535 deep.
-    return min(max(budget.chunk_bytes // max(image_bytes, 12 * math.prod(image_shape)), 1), 65535)
+    return min(max(budget.chunk_bytes // max(image_bytes, 12 * math.prod(image_shape), 1), 1), 65535)
 
 
 def _cut(positions: Pair, step: Pair, overlap: Pair, most: int) -> Iterator[tuple[int, int, int, int]]:

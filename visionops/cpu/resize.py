@@ -91,7 +91,13 @@ def _work(
         for row in range(first, min(first + job.task_rows, total)):
             run = sampling.taps(row % job.rows, job.source_rows, job.rows, rule.resampling)
             sampling.blend_rows(
-                pixels, row // job.rows * job.source_rows * source_items, source_items, run, ahead, columns, line
+                pixels,
+                row // job.rows * job.source_rows * source_items,
+                source_items,
+                run,
+                ahead,
+                columns,
+                line,
             )
             _blend_columns(line, columns, job.channels, result)
             whole = items // LANES * LANES
@@ -114,5 +120,8 @@ def _blend_columns(line: Array, columns: sampling.Columns, channels: int, result
         channel = max(min(first, channels - 4), 0)
         for x in range(0, columns.width, LANES):
             store4(
-                result, x * channels + channel, channels, sampling.blend_channels(line[channel:], columns, columns.depth, x)
+                result,
+                x * channels + channel,
+                channels,
+                sampling.blend_channels(line[channel:], columns, columns.depth, x),
             )

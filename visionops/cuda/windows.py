@@ -62,7 +62,9 @@ def _row_products(
         some = int32(min(_STAGE, depth - done))
         cuda.syncthreads()
         for i in range(thread, some * _ROWS, _THREADS):
-            staged[uint32(i) // _ROWS, i & (_ROWS - 1)] = weights[(cuda.blockIdx.y * depth + done) * _ROWS + i]
+            staged[uint32(i) // _ROWS, i & (_ROWS - 1)] = weights[
+                (cuda.blockIdx.y * depth + done) * _ROWS + i
+            ]
         cuda.syncthreads()
         for k in range(some):
             # Columns are innermost, since neighbouring ones share cache lines.
