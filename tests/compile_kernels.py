@@ -35,8 +35,9 @@ def main(folder):
     for number, (function, signature) in enumerate(launched):
         ptx, _ = cuda.compile_ptx(function, signature, cc=CAPABILITY)
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
-        (folder / f"{name}-{number}.ptx").write_text(ptx)
+        dtypes = "_".join(str(kind.dtype) for kind in signature if hasattr(kind, "dtype"))
+        Path(folder, f"{name}-{dtypes}-{number}.ptx").write_text(ptx)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1])

@@ -56,7 +56,14 @@ class Device:
         low, high = np.lib.array_utils.byte_bounds(array)
         lowest = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
         memory = np.lib.stride_tricks.as_strided(lowest, ((high - low) // array.itemsize,), (array.itemsize,))
-        return _Strided(vo.to_device(memory), array.ctypes.data - low, array)
+        return self.put_views(memory, array)[0]
+
+    def put_views(self, memory, *views):
+        """Return views of contiguous `memory` on this device, where they still share it."""
+        if self.name == "cpu":
+            return views
+        base = vo.to_device(memory)
+        return [_Strided(base, view.ctypes.data - memory.ctypes.data, view) for view in views]
 
     def get(self, array):
         assert isinstance(array, np.ndarray) == (self.name == "cpu"), "the result is on the wrong device"

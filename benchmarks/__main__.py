@@ -1,0 +1,37 @@
+"""Run suites, and put each one's tables between its markers in docs/benchmarks.md."""
+
+import importlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchmarks.report import Unavailable
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+SUITES = ("scan_cpu", "scan_gpu", "resources", "accuracy")
+
+
+def main(
+    suites: Annotated[
+        list[str] | None, typer.Argument(help=f"Any of {', '.join(SUITES)}; all by default.")
+    ] = None,
+) -> None:
+    """A suite whose GPU, peer or data is absent says so, and keeps its tables."""
+    for name in suites or ():
+        if name not in SUITES:
+            raise typer.BadParameter(f"the suites are {', '.join(SUITES)}; got {name!r}")
+    for name in suites or SUITES:
+        try:
+            text = importlib.import_module(f"benchmarks.{name}").run()
+        except Unavailable as reason:
+            typer.echo(f"{name}: skipped, since {reason}\n", err=True)
+            continue
+        typer.echo(text + "\n")
+        start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+        before, rest = PAGE.read_text(encoding="utf-8").split(start)
+        PAGE.write_text(f"{before}{start}\n{text}\n{end}{rest.split(end)[1]}", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,40 @@
+"""Markdown tables, and the hardware that they were measured on."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+
+class Unavailable(Exception):
+    """This machine lacks something that a suite needs."""
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    text = info.read_text() if info.exists() else ""
+    name = re.search(r"model name\s*: (.*)", text)
+    vectors = ", AVX-512" if "avx512f" in text else ", AVX2" if "avx2" in text else ""
+    return f"{name[1] if name else platform.processor()} ({os.cpu_count()} logical cores{vectors})"
+
+
+def gpu_name() -> str:
+    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "--id=0"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        raise Unavailable("there is no NVIDIA GPU") from None
+
+
+def setting(hardware: str, *peers: str) -> str:
+    """Name the hardware, and the versions of the loaded modules that matter."""
+    versions = ", ".join(f"{name} {sys.modules[name].__version__}" for name in ("numba", "numpy", *peers))
+    return f"{hardware}; Python {platform.python_version()}, {versions}."

@@ -1,0 +1,145 @@
+"""Arrays and streams of torch, CuPy, JAX and Numba. Each test skips where its library or a GPU is absent."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numba import cuda
+from numpy.testing import assert_allclose, assert_array_equal
+
+import visionops as vo
+from tests.support import BLOCK_TOLERANCE, needs_gpu
+
+BUSY_CYCLES = 600_000_000  # about a third of a second
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def crop(photo):
+    return photo[180:340, 520:720].copy()
+
+
+@pytest.fixture(params=["torch", "cupy", "numba"])
+def upload(request):
+    if request.param == "numba":
+        return cuda.to_device
+    library = pytest.importorskip(request.param)
+    return library.asarray if request.param == "cupy" else lambda array: library.tensor(array, device="cuda")
+
+
+def test_host_tensors_give_host_tensors(torch, crop):
+    found = vo.hog(torch.tensor(crop).permute(2, 0, 1), channel_axis=0)
+    assert isinstance(found, torch.Tensor)
+    assert_array_equal(found.numpy(), vo.hog(crop, channel_axis=-1))
+
+
+def test_tensors_that_would_lose_something_are_refused(torch):
+    with pytest.raises(ValueError, match=r"images.detach\(\)"):
+        vo.hog(torch.zeros(16, 16, requires_grad=True))
+    with pytest.raises(TypeError, match="got a tensor on meta"):
+        vo.hog(torch.zeros(16, 16, device="meta"))
+    with pytest.raises(TypeError, match="dense"):
+        vo.hog(torch.zeros(16, 16).to_sparse())
+
+
+@needs_gpu
+def test_the_same_kind_comes_back(upload, crop, people):
+    image = upload(crop)
+    blocks = vo.hog_blocks(image, channel_axis=-1)
+    others = (
+        vo.resize(image, (9, 9), channel_axis=-1),
+        vo.score_windows(blocks, people),
+        vo.to_device(crop, like=image),
+    )
+    assert {type(array) for array in (blocks, *others)} == {type(image)}
+    assert_allclose(vo.to_host(blocks), vo.hog_blocks(crop, channel_axis=-1), atol=BLOCK_TOLERANCE)
+    assert_array_equal(vo.detect_people(image).boxes_xyxy, vo.detect_people(crop).boxes_xyxy)
+
+
+@needs_gpu
+def test_slices(upload, crop):
+    found = vo.hog_blocks(upload(crop)[3::2, 5:], channel_axis=-1)
+    assert_allclose(vo.to_host(found), vo.hog_blocks(crop[3::2, 5:], channel_axis=-1), atol=BLOCK_TOLERANCE)
+
+
+@needs_gpu
+def test_other_producers_get_numba_arrays(cupy, crop, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    planes = cupy.asarray(crop).transpose(2, 0, 1)
+
+    class OnlyDlpack:
+        __dlpack__, __dlpack_device__ = planes.__dlpack__, planes.__dlpack_device__
+
+    for image, axis in ((OnlyDlpack(), 0), (pytest.importorskip("jax.numpy").asarray(crop), -1)):
+        found = vo.hog(image, channel_axis=axis)
+        assert_allclose(found.copy_to_host(), vo.hog(crop, channel_axis=-1), atol=BLOCK_TOLERANCE)
+
+
+@needs_gpu
+def test_a_host_address_that_claims_to_be_on_a_gpu(crop):
+    class Impostor:
+        __cuda_array_interface__ = crop.__array_interface__
+
+    with pytest.raises(ValueError, match="CUDA does not know its address"):
+        vo.detect_people(Impostor())
+
+
+@needs_gpu
+@pytest.mark.parametrize("kind", ["torch", "cupy", "numba"])
+def test_a_side_stream_whose_producer_is_still_running(torch, cupy, crop, people, kind):
+    def work(image):
+        return vo.score_windows(vo.hog_blocks(image, channel_axis=-1), people)
+
+    final, stream = torch.tensor(crop, device="cuda"), torch.cuda.Stream()
+    tensor = torch.zeros_like(final)
+    image, context = tensor, torch.cuda.stream(stream)
+    if kind == "cupy":
+        image, context = cupy.asarray(tensor), cupy.cuda.ExternalStream(stream.cuda_stream)
+    elif kind == "numba":
+        image, context = cuda.as_cuda_array(tensor), contextlib.nullcontext()
+        image.stream = cuda.external_stream(stream.cuda_stream)
+    expected = vo.to_host(work(final))
+    with context:
+        vo.to_host(work(image))
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(BUSY_CYCLES)
+            tensor.copy_(final)
+        found = work(image)
+        assert not stream.query(), "a call that returns an array waited for the GPU"
+        assert_array_equal(vo.to_host(found), expected)
+
+
+@needs_gpu
+def test_out_from_another_library_and_stream(torch, cupy, crop):
+    image, stream = torch.tensor(crop, device="cuda"), torch.cuda.Stream()
+    expected = vo.to_host(vo.hog_blocks(image, channel_axis=-1))
+    out = cupy.zeros(expected.shape, np.float32)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(BUSY_CYCLES)
+        vo.hog_blocks(image, channel_axis=-1, out=out)
+    assert_array_equal(out.get(), expected)
+
+
+@needs_gpu
+def test_threads_on_their_own_streams(torch, photo, people):
+    detector, crops = vo.Detector(people, threshold=0.1), [photo[:, 30 * i :].copy() for i in range(8)]
+    expected = [detector.detect(vo.to_device(crop)) for crop in crops]
+
+    def run(index):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            image = torch.tensor(crops[index], device="cuda")
+            return all(detector.detect(image) == expected[index] for _ in range(30))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(run, range(8)))

@@ -1,0 +1,41 @@
+"""The simulator runs code that the compiler rejects, so every kernel is also compiled."""
+
+import importlib
+import pkgutil
+
+import pytest
+
+import visionops.cuda
+from tests.support import run_python
+from visionops.cuda.runtime import Kernel
+
+# These work in float64 on purpose: tap positions, and pixels whose scaling must round once.
+MAY_USE_FLOAT64 = ("gradient._plan", "resize._plan", "pixels._convert")
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ptx")
+    run_python(
+        f"from tests import compile_kernels; compile_kernels.main({str(folder)!r})", NUMBA_ENABLE_CUDASIM="0"
+    )
+    return [(*path.stem.split("-")[:2], path.read_text()) for path in folder.iterdir()]
+
+
+def test_every_kernel_compiles(compiled):
+    kernels = {
+        f"{module.name}.{value.function.__name__}"
+        for module in pkgutil.iter_modules(visionops.cuda.__path__)
+        for value in vars(importlib.import_module(f"visionops.cuda.{module.name}")).values()
+        if isinstance(value, Kernel) and value.function.__module__.endswith(module.name)
+    }
+    assert {name for name, _, _ in compiled} == kernels
+
+
+def test_float32_stays_float32(compiled):
+    promoted = {name for name, dtypes, ptx in compiled if ".f64" in ptx and "float64" not in dtypes}
+    assert promoted <= set(MAY_USE_FLOAT64)
+
+
+def test_no_kernel_uses_local_memory(compiled):
+    assert [name for name, _, ptx in compiled if ".local" in ptx] == []
