@@ -16,6 +16,4 @@ os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "0" if _has_gpu() else "1")
 
 
 def pytest_report_header():
-    return "CUDA kernels run " + (
-        "in the simulator" if os.environ["NUMBA_ENABLE_CUDASIM"] == "1" else "on a GPU"
-    )
+    return "CUDA kernels run " + ("in the simulator" if os.environ["NUMBA_ENABLE_CUDASIM"] == "1" else "on a GPU")

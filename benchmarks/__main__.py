@@ -13,9 +13,7 @@ SUITES = ("scan_cpu", "scan_gpu", "resources", "accuracy")
 
 
 def main(
-    suites: Annotated[
-        list[str] | None, typer.Argument(help=f"Any of {', '.join(SUITES)}; all by default.")
-    ] = None,
+    suites: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(SUITES)}; all by default.")] = None,
 ) -> None:
     """A suite whose GPU, peer or data is absent says so, and keeps its tables."""
     for name in suites or ():

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import visionops as vo
 from benchmarks.report import Unavailable
-from benchmarks.timing import interleaved, once
+from benchmarks.timing import once
 from visionops.compat.opencv import HOGDescriptor
 from visionops.io.images import read_image
 
@@ -49,9 +49,6 @@ def check_same_boxes(found: Any, expected: Any) -> None:
 def new_sizes(rows: int, columns: int, put: Callable[[Any], Any]) -> tuple[np.ndarray, np.ndarray]:
     """Return the times of the first and of later `detect_people` calls, for 20 never-seen sizes near one."""
     vo.detect_people(put(frame(rows, columns)))
-    first, later = [], []
-    for step in range(1, 21):
-        call = partial(vo.detect_people, put(frame(rows + 3 * step - 31, columns + 7 * step - 73)))
-        first.append(once(call))
-        later.append(interleaved(call, rounds=3)[0].median)
-    return np.array(first), np.array(later)
+    images = [put(frame(rows + 3 * step - 31, columns + 7 * step - 73)) for step in range(1, 21)]
+    first, *later = ([once(partial(vo.detect_people, image)) for image in images] for _ in range(4))
+    return np.array(first), np.median(later, axis=0)

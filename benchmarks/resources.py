@@ -43,7 +43,5 @@ def run() -> str:
         ]
         for dtype, height in (("uint8", 86), ("uint8", 64), ("float32", 64), ("float64", 64)):
             peak = int(python("-c", PEAK.format(dtype=dtype, height=height))) * 1024
-            rows.append(
-                (f"Peak memory, 7680x4320 {dtype} colour, `min_height={height}`", f"{peak / 1e9:.2f} GB")
-            )
+            rows.append((f"Peak memory, 7680x4320 {dtype} colour, `min_height={height}`", f"{peak / 1e9:.2f} GB"))
     return f"{table(('Case', 'Measured'), rows)}\n\n{setting(cpu_name())}"

@@ -23,17 +23,13 @@ def run() -> str:
             cv2.setNumThreads(threads)
             numba.set_num_threads(threads)
             check_same_boxes(ours(image), expected)
-            peer, scan, people = interleaved(
-                *(partial(call, image) for call in (theirs, ours, vo.detect_people))
-            )
+            peer, scan, people = interleaved(*(partial(call, image) for call in (theirs, ours, vo.detect_people)))
             rows.append((name, threads, peer, scan, f"**{peer.median / scan.median:.1f}x**", people))
         ratios = np.divide(*new_sizes(*size, np.asarray))
         unseen.append((name, f"{np.median(ratios):.2f}x", f"{ratios.max():.2f}x"))
     return "\n\n".join(
         [
-            table(
-                ("Frame", "Threads", "OpenCV, ms", "visionops, ms", "Speed-up", "`detect_people`, ms"), rows
-            ),
+            table(("Frame", "Threads", "OpenCV, ms", "visionops, ms", "Speed-up", "`detect_people`, ms"), rows),
             table(("Never-seen sizes near", "First call over later calls, median", "Worst of 20"), unseen),
             setting(cpu_name(), "cv2"),
         ]

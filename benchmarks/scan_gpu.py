@@ -29,13 +29,7 @@ def run() -> str:
         rows.append((name, f"**{reference}**", people, f"{BATCH * 1e3 / batched.median:,.0f}", upload))
         extra = np.subtract(*new_sizes(*size, vo.to_device))
         unseen.append((name, f"{np.median(extra):.2f}", f"{extra.max():.2f}"))
-    header = (
-        "Frame",
-        "Reference scan, ms",
-        "`detect_people`, ms",
-        f"Batches of {BATCH}, frames/s",
-        "Upload, ms",
-    )
+    header = ("Frame", "Reference scan, ms", "`detect_people`, ms", f"Batches of {BATCH}, frames/s", "Upload, ms")
     return "\n\n".join(
         [
             table(header, rows),

@@ -15,9 +15,7 @@ def _votes(image, spec, padding, mode):
     energy = dx * dx + dy * dy
     channel, tail = energy.argmax(axis=2), energy.shape[1] // 4 * 4
     channel[:, tail:] = energy.shape[2] - 1 - energy[:, tail:, ::-1].argmax(axis=2)
-    dx, dy, energy = (
-        np.take_along_axis(a, channel[..., None], 2)[..., 0].astype(float) for a in (dx, dy, energy)
-    )
+    dx, dy, energy = (np.take_along_axis(a, channel[..., None], 2)[..., 0].astype(float) for a in (dx, dy, energy))
 
     t = np.minimum(abs(dx), abs(dy)) / (np.maximum(abs(dx), abs(dy)) + 2.0**-52)
     angle = sum(c * t ** (2 * power + 1) for power, c in enumerate(_ARCTANGENT))
@@ -46,13 +44,9 @@ def _reach(block, cell, sigma):
 
 def hog_blocks(image, spec, padding=(0, 0), mode="reflect", stride=None):
     sigma = spec.sigma or sum(spec.block_shape) / 8
-    down, across = (
-        _reach(block, cell, sigma) for block, cell in zip(spec.block_shape, spec.cell_shape, strict=True)
-    )
+    down, across = (_reach(block, cell, sigma) for block, cell in zip(spec.block_shape, spec.cell_shape, strict=True))
     rows, columns = stride or spec.block_stride
-    patches = sliding_window_view(_votes(image, spec, padding, mode), spec.block_shape, (0, 1))[
-        ::rows, ::columns
-    ]
+    patches = sliding_window_view(_votes(image, spec, padding, mode), spec.block_shape, (0, 1))[::rows, ::columns]
     h = np.einsum("rcbyx,py,qx->rcpqb", patches, down, across, optimize=True).reshape(*patches.shape[:2], -1)
     order = 2 if spec.norm.startswith("l2") else 1
     h = h / (np.linalg.norm(h, order, axis=2, keepdims=True) + 0.1 * h.shape[2])
@@ -77,11 +71,7 @@ def _resampling_matrix(source, target):
     if source >= target:
         edges = np.arange(target + 1)[:, None] * source / target
         samples = np.arange(source)
-        return (
-            np.maximum(np.minimum(edges[1:], samples + 1) - np.maximum(edges[:-1], samples), 0)
-            * target
-            / source
-        )
+        return np.maximum(np.minimum(edges[1:], samples + 1) - np.maximum(edges[:-1], samples), 0) * target / source
     centres = np.clip((np.arange(target) + 0.5) * source / target - 0.5, 0, source - 1)
     return np.maximum(1 - abs(centres[:, None] - np.arange(source)), 0)
 
@@ -100,9 +90,7 @@ def opencv_resize(image, shape):
         position = 1 / (shape[axis] / len(values)) * (np.arange(shape[axis]) + 0.5) - 0.5
         first = np.floor(position).astype(int)
         weight = np.rint(256 * (position - first)).astype(int).reshape(-1, *[1] * (values.ndim - 1))
-        values = (256 - weight) * values.take(first, 0, mode="clip") + weight * values.take(
-            first + 1, 0, mode="clip"
-        )
+        values = (256 - weight) * values.take(first, 0, mode="clip") + weight * values.take(first + 1, 0, mode="clip")
         values = values.swapaxes(0, axis)
     return ((values + 32768) >> 16).astype(np.uint8)
 

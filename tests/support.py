@@ -82,9 +82,7 @@ def layouts(array):
 
 def random_model(rng, window_blocks, spec=vo.HogSpec(), **options):
     shape = (*window_blocks, spec.block_length)
-    return vo.Model(
-        rng.normal(size=shape) / np.sqrt(np.prod(window_blocks)), rng.normal(), spec=spec, **options
-    )
+    return vo.Model(rng.normal(size=shape) / np.sqrt(np.prod(window_blocks)), rng.normal(), spec=spec, **options)
 
 
 def run_python(code, timeout=600, **environment):

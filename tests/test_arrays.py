@@ -43,13 +43,7 @@ def test_whatever_numpy_reads_is_a_host_array(image):
 
     unaligned = np.zeros(image.size * 2 + 1, np.uint8)[1:].view(np.uint16).reshape(image.shape)
     unaligned[:] = image.astype(np.uint16) * 257
-    for other in (
-        OnlyDlpack(),
-        memoryview(image),
-        (image / 255).tolist(),
-        unaligned,
-        unaligned.astype(">u2"),
-    ):
+    for other in (OnlyDlpack(), memoryview(image), (image / 255).tolist(), unaligned, unaligned.astype(">u2")):
         found = vo.hog(other)
         assert type(found) is np.ndarray
         assert_array_equal(found, vo.hog(image))
@@ -90,11 +84,7 @@ def test_out_may_overlap_the_input(device, rng):
         (np.zeros((1, 2, 35), np.float32), ValueError, r"shaped \(1, 2, 36\), got \(1, 2, 35\)"),
         (np.zeros((1, 2, 36)), TypeError, "float32, got float64"),
         (np.broadcast_to(np.float32(0), (1, 2, 36)), ValueError, "writable"),
-        (
-            np.lib.stride_tricks.as_strided(np.zeros(40, "f4"), (1, 2, 36), (0, 4, 4)),
-            ValueError,
-            "overlap itself",
-        ),
+        (np.lib.stride_tricks.as_strided(np.zeros(40, "f4"), (1, 2, 36), (0, 4, 4)), ValueError, "overlap itself"),
     ],
 )
 def test_bad_out(device, image, out, error, message):

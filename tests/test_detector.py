@@ -21,8 +21,7 @@ def best_overlap(box, found):
     sides = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
     shared = np.prod(sides.clip(0), axis=1)
     return np.max(
-        shared / (np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) + np.prod(box[2:] - box[:2]) - shared),
-        initial=0,
+        shared / (np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) + np.prod(box[2:] - box[:2]) - shared), initial=0
     )
 
 
@@ -44,7 +43,7 @@ def test_min_height_finds_smaller_people(fast_device, photo):
 
 
 def test_a_person_at_the_edge_is_found(fast_device, photo):
-    left, top, right, bottom = PEOPLE[0]
+    right, bottom = PEOPLE[0, 2:]
     corner = fast_device.put(photo[:bottom, :right])
     assert best_overlap(PEOPLE[0], vo.detect_people(corner)) > 0.55
     assert best_overlap(PEOPLE[0], vo.detect_people(corner, border=0)) < 0.55
@@ -59,12 +58,8 @@ def test_height_range(photo):
 def test_every_window_is_reported_at_threshold_zero(device, rng):
     model = random_model(rng, (2, 1))
     image = rng.integers(0, 256, (32, 32), np.uint8)
-    found = vo.Detector(model, threshold=0, overlap=1, border=0, stride=4, max_height=24).detect(
-        device.put(image)
-    )
-    assert sorted(found.boxes_xyxy.tolist()) == [
-        [x, y, x + 16, y + 24] for x in range(0, 17, 4) for y in (0, 4, 8)
-    ]
+    found = vo.Detector(model, threshold=0, overlap=1, border=0, stride=4, max_height=24).detect(device.put(image))
+    assert sorted(found.boxes_xyxy.tolist()) == [[x, y, x + 16, y + 24] for x in range(0, 17, 4) for y in (0, 4, 8)]
     margin = vo.score_windows(vo.hog_blocks(np.pad(image, 8, "edge")), model)[1, 1]
     assert_allclose(found[~found.boxes_xyxy[:, :2].any(axis=1)].scores, 1 / (1 + np.exp(-margin)), atol=1e-5)
 
@@ -121,7 +116,7 @@ def test_images_too_small_for_a_person(device, shape):
 def test_bad_pixels_are_an_error_on_both_devices(device, value):
     image = np.zeros((20, 20), np.float32)
     image[19, 19] = value
-    with pytest.raises(ValueError, match="Divide 0..255 data by 255"):
+    with pytest.raises(ValueError, match="data by 255"):
         vo.detect_people(device.put(image))
 
 
@@ -153,9 +148,7 @@ def test_the_gpu_agrees_with_the_cpu_on_every_window(photo, options):
     host, gpu = (vo.detect_people(x, threshold=0, overlap=1, **options) for x in (photo, vo.to_device(photo)))
     host, gpu = (found[np.lexsort((found.scores, *found.boxes_xyxy.T))] for found in (host, gpu))
     assert np.array_equal(host.boxes_xyxy, gpu.boxes_xyxy)
-    margins = [
-        np.log(scores / (1 - scores)) for scores in (host.scores.astype(float), gpu.scores.astype(float))
-    ]
+    margins = [np.log(scores / (1 - scores)) for scores in (host.scores.astype(float), gpu.scores.astype(float))]
     assert_allclose(*margins, atol=SCORE_TOLERANCE, rtol=0)
 
 

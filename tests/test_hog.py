@@ -29,9 +29,7 @@ SPECS = {
 def assert_blocks(device, image, spec=HogSpec()):
     expected = reference.hog_blocks(image, spec)
     out = device.put(np.full(expected.shape, np.nan, np.float32))
-    assert (
-        vo.hog_blocks(device.put(image), spec, channel_axis=-1 if image.ndim == 3 else None, out=out) is out
-    )
+    assert vo.hog_blocks(device.put(image), spec, channel_axis=-1 if image.ndim == 3 else None, out=out) is out
     # The square root magnifies rounding without bound near zero, so it is compared squared.
     power = 2 if spec.norm == "l1-sqrt" else 1
     assert_allclose(device.get(out) ** power, expected**power, atol=BLOCK_TOLERANCE, rtol=0)
@@ -49,9 +47,7 @@ def test_sizes_around_gpu_tiles(device, rng, shape):
     assert_blocks(device, rng.integers(0, 256, shape, np.uint8))
 
 
-@pytest.mark.parametrize(
-    "shape", [(16, 71), (16, 72), (16, 520), (24, 528), (40, 1100), (529, 24), (1100, 40)]
-)
+@pytest.mark.parametrize("shape", [(16, 71), (16, 72), (16, 520), (24, 528), (40, 1100), (529, 24), (1100, 40)])
 def test_sizes_around_cpu_tiles(fast_device, rng, shape):
     assert_blocks(fast_device, rng.integers(0, 256, (*shape, 3), np.uint8))
 
@@ -116,7 +112,7 @@ def test_bad_pixel_is_an_error_or_nan_where_it_touches(device, rng, value):
     image[5, 3, 2] = value
     if device.name == "cpu":
         out = np.full((1, 4, 36), 7, np.float32)
-        with pytest.raises(ValueError, match="Divide 0..255 data by 255"):
+        with pytest.raises(ValueError, match="data by 255"):
             vo.hog_blocks(image, channel_axis=-1, out=out)
         assert (out == 7).all()
     else:
@@ -138,18 +134,14 @@ def test_batch_axes(device, rng, channel_axis):
     images = rng.integers(0, 256, (2, 2, 16, 24, *[3] * (channel_axis is not None)), np.uint8)
     given = images if channel_axis is None else np.moveaxis(images, -1, channel_axis).copy()
     expected = [[reference.hog_blocks(image, HogSpec()).ravel() for image in row] for row in images]
-    assert_allclose(
-        device.get(vo.hog(device.put(given), channel_axis=channel_axis)), expected, atol=BLOCK_TOLERANCE
-    )
+    assert_allclose(device.get(vo.hog(device.put(given), channel_axis=channel_axis)), expected, atol=BLOCK_TOLERANCE)
 
 
 def test_more_images_than_a_cuda_grid_is_deep(fast_device, rng):
     images = rng.integers(0, 256, (70_000, 16, 16), np.uint8)
     found = fast_device.get(vo.hog(fast_device.put(images), channel_axis=None))
     for index in (0, 65_534, 65_535, 69_999):
-        assert_allclose(
-            found[index], reference.hog_blocks(images[index], HogSpec()).ravel(), atol=BLOCK_TOLERANCE
-        )
+        assert_allclose(found[index], reference.hog_blocks(images[index], HogSpec()).ravel(), atol=BLOCK_TOLERANCE)
 
 
 def test_empty_batch(device):

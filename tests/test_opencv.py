@@ -74,9 +74,7 @@ def test_descriptor_order(device, rng):
     image = rng.integers(0, 256, (24, 32), np.uint8)
     blocks = reference.hog_blocks(image, vo.HogSpec(gamma=False)).reshape(2, 3, 2, 2, 9)
     expected = np.ravel([blocks[:, x : x + 2].transpose(1, 0, 3, 2, 4) for x in range(2)])
-    assert_allclose(
-        device.get(HOGDescriptor((24, 24)).compute(device.put(image))), expected, atol=BLOCK_TOLERANCE
-    )
+    assert_allclose(device.get(HOGDescriptor((24, 24)).compute(device.put(image))), expected, atol=BLOCK_TOLERANCE)
 
 
 def test_the_built_in_weights_are_opencvs(cv2):
@@ -99,9 +97,7 @@ def test_descriptor_of_an_image_smaller_than_the_window(device, shape):
 
 def test_an_image_of_exactly_one_window(fast_device, photo):
     image = fast_device.put(photo[:128, :64])
-    assert with_people(HOGDescriptor).detectMultiScale(image, -1e9, groupThreshold=0)[0].tolist() == [
-        [0, 0, 64, 128]
-    ]
+    assert with_people(HOGDescriptor).detectMultiScale(image, -1e9, groupThreshold=0)[0].tolist() == [[0, 0, 64, 128]]
 
 
 def test_zero_sizes_are_refused():
@@ -121,9 +117,7 @@ def test_each_descriptor_keeps_its_own_threshold(device, photo):
     image = photo[200:216, 300:316]
     for clip in (0.1, 0.3, 0.1):
         found = device.get(HOGDescriptor((16, 16), _L2HysThreshold=clip).compute(device.put(image)))
-        expected = (
-            reference.hog_blocks(image, vo.HogSpec(gamma=False, clip=clip)).reshape(2, 2, 9).swapaxes(0, 1)
-        )
+        expected = reference.hog_blocks(image, vo.HogSpec(gamma=False, clip=clip)).reshape(2, 2, 9).swapaxes(0, 1)
         assert_allclose(found, expected.ravel(), atol=BLOCK_TOLERANCE)
 
 

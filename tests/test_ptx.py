@@ -16,9 +16,7 @@ MAY_USE_FLOAT64 = ("gradient._plan", "resize._plan", "pixels._convert")
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ptx")
-    run_python(
-        f"from tests import compile_kernels; compile_kernels.main({str(folder)!r})", NUMBA_ENABLE_CUDASIM="0"
-    )
+    run_python(f"from tests import compile_kernels; compile_kernels.main({str(folder)!r})", NUMBA_ENABLE_CUDASIM="0")
     return [(*path.stem.split("-")[:2], path.read_text()) for path in folder.iterdir()]
 
 

@@ -20,18 +20,12 @@ def assert_resized(device, rng, source, shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize(
-    ("source", "shape"), [((20, 41, 3), (7, 9)), ((5, 40), (13, 17)), ((1, 1, 2), (3, 4))]
-)
+@pytest.mark.parametrize(("source", "shape"), [((20, 41, 3), (7, 9)), ((5, 40), (13, 17)), ((1, 1, 2), (3, 4))])
 def test_matches_reference(device, rng, source, shape, dtype):
     assert_resized(device, rng, source, shape, dtype)
 
 
-@given(
-    st.lists(st.integers(1, 150), min_size=4, max_size=4),
-    st.integers(1, 11),
-    st.sampled_from(list(TOLERANCES)),
-)
+@given(st.lists(st.integers(1, 150), min_size=4, max_size=4), st.integers(1, 11), st.sampled_from(list(TOLERANCES)))
 def test_any_sizes(fast_device, sizes, channels, dtype):
     assert_resized(fast_device, np.random.default_rng(sizes), (*sizes[:2], channels), tuple(sizes[2:]), dtype)
 
@@ -71,9 +65,7 @@ def test_agrees_with_opencv(photo):
         assert_allclose(vo.resize(image, (rows, columns), channel_axis=-1), expected, atol=0.02)
 
 
-@pytest.mark.parametrize(
-    ("source", "shape", "message"), [((4, 4), (0, 3), "shape"), ((0, 4), (2, 2), "one pixel")]
-)
+@pytest.mark.parametrize(("source", "shape", "message"), [((4, 4), (0, 3), "shape"), ((0, 4), (2, 2), "one pixel")])
 def test_bad_sizes(source, shape, message):
     with pytest.raises(ValueError, match=message):
         vo.resize(np.zeros(source, np.uint8), shape)

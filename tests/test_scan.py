@@ -34,10 +34,7 @@ def assert_scan(device, images, levels, models, stride, padding):
                     resized = reference.opencv_resize(image, shape)
                     blocks = reference.hog_blocks(resized, model.spec, padding, stride=tuple(pitch))
                     scores = reference.score_windows(blocks, model.weights, model.bias, step, dilation)
-                    places += [
-                        [number, level, *(np.multiply(at, stride) - padding)]
-                        for at in np.ndindex(scores.shape)
-                    ]
+                    places += [[number, level, *(np.multiply(at, stride) - padding)] for at in np.ndindex(scores.shape)]
                     margins += scores.ravel().tolist()
         assert np.transpose(hits[:4]).tolist() == places
         assert_allclose(hits.margin, margins, atol=SCORE_TOLERANCE, rtol=0)
@@ -57,12 +54,8 @@ def test_any_scan(fast_device, data):
 
     size, cell = pair(1, 90), pair(2, 6)
     rng = np.random.default_rng(size)
-    spec = data.draw(
-        st.sampled_from([vo.HogSpec(), vo.HogSpec(cell, np.multiply(cell, 2), pair(2, 9), bins=5)])
-    )
-    images = rng.integers(
-        0, 256, (data.draw(st.integers(1, 2)), *size, data.draw(st.sampled_from([1, 3]))), np.uint8
-    )
+    spec = data.draw(st.sampled_from([vo.HogSpec(), vo.HogSpec(cell, np.multiply(cell, 2), pair(2, 9), bins=5)]))
+    images = rng.integers(0, 256, (data.draw(st.integers(1, 2)), *size, data.draw(st.sampled_from([1, 3]))), np.uint8)
     models = [random_model(rng, pair(1, 4), spec) for _ in range(2)]
     assert_scan(fast_device, images, (size, pair(1, 90), pair(1, 40)), models, pair(2, 17), pair(0, 20))
 
@@ -84,13 +77,7 @@ def test_area_pyramid_equals_the_primitives_composed(device, rng, channels):
 @pytest.mark.parametrize("stride", [(8, 8), (4, 12)])
 def test_a_small_budget_changes_no_bit(fast_device, rng, monkeypatch, budget, stride):
     images = rng.integers(0, 256, (3, 200, 330, 3), np.uint8)
-    args = (
-        images,
-        ((200, 330), (120, 198)),
-        [random_model(rng, (5, 2)), random_model(rng, (2, 3))],
-        stride,
-        (8, 8),
-    )
+    args = (images, ((200, 330), (120, 198)), [random_model(rng, (5, 2)), random_model(rng, (2, 3))], stride, (8, 8))
     expected = every_window(fast_device, *args, NATIVE)
     expected_blocks = fast_device.get(vo.hog_blocks(fast_device.put(images), channel_axis=-1))
     backend = operand(fast_device.put(images), "images").backend
@@ -99,9 +86,7 @@ def test_a_small_budget_changes_no_bit(fast_device, rng, monkeypatch, budget, st
     monkeypatch.setattr(f"visionops.{fast_device.name}.hog.BUDGET", small)
     for found, wanted in zip(every_window(fast_device, *args, NATIVE), expected, strict=True):
         assert_array_equal(found, wanted)
-    assert_array_equal(
-        fast_device.get(vo.hog_blocks(fast_device.put(images), channel_axis=-1)), expected_blocks
-    )
+    assert_array_equal(fast_device.get(vo.hog_blocks(fast_device.put(images), channel_axis=-1)), expected_blocks)
 
 
 @pytest.mark.parametrize("shape", [(6480, 11520), (200, 2_000_000), (2_000_000, 100)])

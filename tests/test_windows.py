@@ -46,18 +46,14 @@ def test_a_grid_of_exactly_one_window(device, rng, people):
     blocks = rng.random((15, 7, 36), np.float32)
     found = vo.detect_windows(device.put(blocks), people, threshold=-np.inf)
     assert found.boxes_xyxy.tolist() == [[0, 0, 64, 128]]
-    assert_allclose(
-        found.scores, np.sum(blocks.astype(float) * people.weights) + people.bias, atol=SCORE_TOLERANCE
-    )
+    assert_allclose(found.scores, np.sum(blocks.astype(float) * people.weights) + people.bias, atol=SCORE_TOLERANCE)
 
 
 def test_layouts_and_batches(device, rng):
     blocks, model = rng.random((2, 4, 5, 4), np.float32), random_model(rng, (2, 2), SMALL)
     expected = np.array([reference.score_windows(grid, model.weights, model.bias) for grid in blocks])
     for other in layouts(blocks):
-        assert_allclose(
-            device.get(vo.score_windows(device.put(other), model)), expected, atol=SCORE_TOLERANCE
-        )
+        assert_allclose(device.get(vo.score_windows(device.put(other), model)), expected, atol=SCORE_TOLERANCE)
     found = vo.detect_windows(device.put(blocks), model, threshold=np.median(expected) + 1e-3)
     assert [len(part) for part in found] == (expected > np.median(expected) + 1e-3).sum(axis=(1, 2)).tolist()
 
@@ -75,10 +71,7 @@ def test_every_hit_comes_back_in_grid_order(device, rng, monkeypatch):
 
 
 def test_threshold_is_inclusive_and_exact(device):
-    blocks, model = (
-        device.put(np.zeros((1, 1, 4), np.float32)),
-        vo.Model(np.ones((1, 1, 4)), 0.25, spec=SMALL),
-    )
+    blocks, model = (device.put(np.zeros((1, 1, 4), np.float32)), vo.Model(np.ones((1, 1, 4)), 0.25, spec=SMALL))
     counts = [len(vo.detect_windows(blocks, model, threshold=t)) for t in (0.25, 0.25 + 1e-12, 1e300, np.inf)]
     assert counts == [1, 0, 0, 0]
 

@@ -24,11 +24,7 @@ def _sources(backend: str) -> bytes:
 
 
 def compile_variant(
-    function: Callable[..., Any],
-    signature: tuple[Any, ...],
-    jit: Callable[..., Any],
-    backend: str,
-    target: object,
+    function: Callable[..., Any], signature: tuple[Any, ...], jit: Callable[..., Any], backend: str, target: object
 ) -> Any:
     """Return a dispatcher that holds `function` for `signature` alone, from the disk cache where possible.
 

@@ -31,9 +31,7 @@ class Detections:
 
     __slots__ = ("boxes_xyxy", "class_ids", "scores")
 
-    def __init__(
-        self, boxes_xyxy: ArrayLike = (), scores: ArrayLike = (), class_ids: ArrayLike | None = None
-    ):
+    def __init__(self, boxes_xyxy: ArrayLike = (), scores: ArrayLike = (), class_ids: ArrayLike | None = None):
         boxes = np.asarray(boxes_xyxy, np.float32)
         self.boxes_xyxy: NDArray[np.float32] = boxes.reshape(0, 4) if boxes.shape == (0,) else boxes
         if self.boxes_xyxy.ndim != 2 or self.boxes_xyxy.shape[1] != 4:
@@ -45,9 +43,7 @@ class Detections:
             raise ValueError(f"class_ids must be whole numbers that fit int32, got {given}")
         for name, values in (("scores", self.scores), ("class_ids", self.class_ids)):
             if values.shape != (len(boxes),):
-                raise ValueError(
-                    f"{name} must be shaped ({len(boxes)},) to match the boxes, got {values.shape}"
-                )
+                raise ValueError(f"{name} must be shaped ({len(boxes)},) to match the boxes, got {values.shape}")
 
     @classmethod
     def concatenate(cls, parts: Sequence["Detections"]) -> "Detections":

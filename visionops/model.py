@@ -62,14 +62,10 @@ class Model:
         bias = np.ravel(self.bias)[0].item() if np.size(self.bias) == 1 else self.bias
         checked = {
             "bias": arguments.real(bias, "bias", -_FLOAT32_MAX, _FLOAT32_MAX),
-            "object_box": None
-            if self.object_box is None
-            else _checked_box(self.object_box, self.window_shape),
+            "object_box": None if self.object_box is None else _checked_box(self.object_box, self.window_shape),
             "class_id": arguments.integer(self.class_id, "class_id", lowest=-(2**31)),
             "threshold": arguments.real(self.threshold, "threshold", 0, 1),
-            "min_height": None
-            if self.min_height is None
-            else arguments.positive(self.min_height, "min_height"),
+            "min_height": None if self.min_height is None else arguments.positive(self.min_height, "min_height"),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -146,15 +142,13 @@ def require_models(models: Model | Sequence[Model]) -> tuple[Model, ...]:
     for model in found:
         if not isinstance(model, Model):
             raise TypeError(f"expected a Model, got {type(model).__name__}")
-    return found  # type: ignore[return-value]
+    return found
 
 
 def _real_array(values: ArrayLike, name: str) -> NDArray[np.float32]:
     array = np.asarray(values)
     if array.dtype.kind not in "fiu" or np.ma.is_masked(values):
-        raise TypeError(
-            f"{name} must hold real, unmasked numbers, got {type(values).__name__} of {array.dtype}"
-        )
+        raise TypeError(f"{name} must hold real, unmasked numbers, got {type(values).__name__} of {array.dtype}")
     with np.errstate(over="ignore"):
         array = np.array(array, np.float32, order="C")
     if not np.isfinite(array).all():

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from visionops import rules
 from visionops.arguments import Pair
@@ -136,49 +136,44 @@ class Plan:
     batch: int  # the images that share a chunk
     stride: Pair
     counts: tuple[int, ...]  # windows an image, for each model
-    origins: Table  # level, top and left of each piece
+    levels: Table  # of each piece
+    corners: Table  # top and left of each piece
     firsts: Table  # by model and piece: the index of the first window within the image
     widths: Table  # by model and piece: windows a row
 
     @functools.cached_property
     def cuts_columns(self) -> bool:
         """Whether some pieces lie side by side, so that windows are not numbered in grid order."""
-        return bool((self.origins[:, 2] != self.origins[:1, 2]).any())
+        return bool((self.corners[:, 1] != self.corners[:1, 1]).any())
 
     def locate(self, model: int, indices: Table) -> tuple[Table, Table, Table, Table]:
         """Return the image, level, top and left of windows that a back end numbered."""
         image, index = np.divmod(indices, max(self.counts[model], 1))
         piece = np.searchsorted(self.firsts[model], index, side="right") - 1
         row, column = np.divmod(index - self.firsts[model][piece], self.widths[model][piece])
-        level, top, left = self.origins[piece].T
-        return image, level, top + row * self.stride[0], left + column * self.stride[1]
+        top, left = self.corners[piece].T
+        return image, self.levels[piece], top + row * self.stride[0], left + column * self.stride[1]
 
 
 def as_table(rows: Sequence[Any], width: int) -> Table:
-    """Return rows of integers as a read-only table."""
-    table = np.array(rows, np.int64).reshape(len(rows), width)
-    table.flags.writeable = False
-    return table
+    """Return rows of integers, of which there may be none, as a table."""
+    return np.array(rows, np.int64).reshape(len(rows), width)
 
 
-def tie_column(level_columns: int, padding: int) -> int:
+def tie_column(level_columns: Any, padding: int) -> Any:
     """OpenCV breaks ties between channels one way in its four-wide loop, and the other way in the tail."""
     return (level_columns + 2 * padding) // 4 * 4 - padding
 
 
 @functools.lru_cache(maxsize=64)
-def image_grids(
-    image_shape: Pair, spec: HogSpec, padding: Pair, budget: Budget
-) -> tuple[tuple[Grid, ...], int]:
+def image_grids(image_shape: Pair, spec: HogSpec, padding: Pair, budget: Budget) -> tuple[tuple[Grid, ...], int]:
     """Return grids that together store the blocks of whole images in order, and the images to take at a time."""
     rows, columns = spec.block_grid((image_shape[0] + 2 * padding[0], image_shape[1] + 2 * padding[1]))
     tie = tie_column(image_shape[1], padding[1])
     cost = max(budget.pixel_bytes * math.prod(spec.block_stride), 1)
-    # A margin of blocks stands for the pixels that the last block covers beyond its stride.
-    margin = (spec.block_shape[0] // spec.block_stride[0], spec.block_shape[1] // spec.block_stride[1])
     most = budget.piece_bytes // cost if budget.pixel_bytes else 2**62
     grids = []
-    for row, column, height, width in _cut((rows, columns), (1, 1), margin, most):
+    for row, column, height, width in _cut((rows, columns), (1, 1), _margin(spec), most):
         top, left = row * spec.block_stride[0] - padding[0], column * spec.block_stride[1] - padding[1]
         piece = Piece(*image_shape, top, left, height, width, tie, row * columns + column, columns)
         grids.append(Grid(spec, Sampling(), image_shape, as_table([piece], PIECE_FIELDS), rows * columns))
@@ -189,11 +184,12 @@ def image_grids(
 @functools.lru_cache(maxsize=64)
 def grid_windows(grid_shape: Pair, window_blocks: Pair, step: Pair) -> tuple[Windows, Pair]:
     """Return the windows over a caller's own grid of blocks, and their rows and columns."""
-    rows, columns = (_fit(*sizes) for sizes in zip(grid_shape, window_blocks, step, strict=True))
+    rows, columns = _fit(np.array(grid_shape), window_blocks, step).tolist()
     sweeps = as_table([Sweep(0, rows, columns, 0, grid_shape[1])], SWEEP_FIELDS)
     return Windows(sweeps, Spacing(step), math.prod(grid_shape), rows * columns), (rows, columns)
 
 
+@functools.lru_cache(maxsize=64)
 def common_pitch(spec: HogSpec, stride: Pair) -> tuple[HogSpec, Spacing]:
     """Return the spec whose blocks include those of every window at `stride`, and where windows lie on them."""
     rows, columns = map(math.gcd, stride, spec.block_stride)
@@ -215,102 +211,67 @@ def plan_scan(
 ) -> Plan:
     """Lay out a scan of `levels`, each with `padding` all round, by models of `window_blocks`."""
     spec, spacing = common_pitch(spec, stride)
-    step = spacing.step
-    spans = [
-        ((rows - 1) * spacing.dilation[0] + 1, (columns - 1) * spacing.dilation[1] + 1)
-        for rows, columns in window_blocks
-    ]
+    # All levels are worked out at once, since a never-seen size waits for this. Last axes are (rows, columns).
+    step, border = np.array(spacing.step), np.array(padding)
+    shapes = np.array(levels, np.int64).reshape(-1, 2)
+    grids = _fit(shapes + 2 * border, spec.block_shape, spec.block_stride)
+    _refuse_huge(image_shape, shapes, grids)
+
+    # The smallest window has the most positions, and the largest reaches furthest from each.
+    spans = (np.array(window_blocks) - 1) * spacing.dilation + 1
+    positions, reach = _fit(grids, spans.min(axis=0), step), spans.max(axis=0)
+    margin = _margin(spec)
     # Beside its own values, a block has a partial score for each row of a window.
     block_bytes = 4 * (spec.block_length + max(rows for rows, _ in window_blocks))
     block_bytes += budget.pixel_bytes * math.prod(spec.block_stride)
-    margin = (spec.block_shape[0] // spec.block_stride[0], spec.block_shape[1] // spec.block_stride[1])
+    limits = spacing.step, (reach + margin).tolist(), budget.piece_bytes // block_bytes
+    cuts = as_table([(level, *cut) for level, size in enumerate(positions.tolist()) for cut in _cut(size, *limits)], 5)
 
-    # The smallest window has the most positions, and the largest reaches furthest from each.
-    smallest = (min(rows for rows, _ in spans), min(columns for _, columns in spans))
-    reach = (max(rows for rows, _ in spans), max(columns for _, columns in spans))
-    grids = []
-    for shape in levels:
-        rows = _fit(shape[0] + 2 * padding[0], spec.block_shape[0], spec.block_stride[0])
-        columns = _fit(shape[1] + 2 * padding[1], spec.block_shape[1], spec.block_stride[1])
-        grids.append((rows, columns))
-    _refuse_huge(image_shape, levels, grids)
+    level, corners, owned = cuts[:, 0], cuts[:, 1:3], cuts[:, 3:]
+    sizes = np.minimum((owned - 1) * step + reach, grids[level] - corners * step)
+    pieces = np.empty((len(cuts), PIECE_FIELDS), np.int64)
+    pieces[:, :2], pieces[:, 2:4], pieces[:, 4:6] = shapes[level], corners * stride - border, sizes
+    pieces[:, 6], pieces[:, 7], pieces[:, 8] = tie_column(pieces[:, 1], padding[1]), 0, sizes[:, 1]
+    fits = np.minimum(owned, _fit(sizes, spans[:, None], step))  # by model and piece
+    blocks, windows, costs = _starts(sizes), _starts(fits), _starts(sizes + margin) * block_bytes
 
-    builder = _Builder(Grid(spec, sampling, image_shape, as_table([], PIECE_FIELDS), 0), spacing, len(spans))
-    overlap = (reach[0] + margin[0], reach[1] + margin[1])
-    for level, (shape, (grid_rows, grid_columns)) in enumerate(zip(levels, grids, strict=True)):
-        positions = (_fit(grid_rows, smallest[0], step[0]), _fit(grid_columns, smallest[1], step[1]))
-        for row, column, height, width in _cut(positions, step, overlap, budget.piece_bytes // block_bytes):
-            rows = min((height - 1) * step[0] + reach[0], grid_rows - row * step[0])
-            columns = min((width - 1) * step[1] + reach[1], grid_columns - column * step[1])
-            cost = (rows + margin[0]) * (columns + margin[1]) * block_bytes
-            if builder.bytes + cost > budget.chunk_bytes:
-                builder.close_chunk()
-            top, left = row * stride[0] - padding[0], column * stride[1] - padding[1]
-            tie = tie_column(shape[1], padding[1])
-            piece = Piece(*shape, top, left, rows, columns, tie, builder.blocks, columns)
-            fits = [
-                (min(height, _fit(rows, span[0], step[0])), min(width, _fit(columns, span[1], step[1])))
-                for span in spans
-            ]
-            builder.add(level, piece, fits, cost)
-    batch = 1 if builder.chunks else _batch(builder.bytes, image_shape, budget)
-    return builder.finish(batch, stride)
+    chunks, start = [], 0
+    while start < len(pieces):
+        stop = max(int(costs.searchsorted(costs[start] + budget.chunk_bytes, "right")) - 1, start + 1)
+        pieces[start:stop, 7] = blocks[start:stop] - blocks[start]
+        grid = Grid(spec, sampling, image_shape, pieces[start:stop], int(blocks[stop] - blocks[start]))
+        chunks.append(_chunk(grid, spacing, fits[:, start:stop], windows[:, start : stop + 1]))
+        start = stop
+    batch = 1 if len(chunks) > 1 else _batch(int(costs[-1]), image_shape, budget)
+    counts = tuple(windows[:, -1].tolist())
+    return Plan(tuple(chunks), batch, stride, counts, level, pieces[:, 2:4], windows[:, :-1], fits[..., 1])
 
 
-class _Builder:
-    """Gathers pieces into chunks, numbering blocks and windows as it goes."""
-
-    def __init__(self, template: Grid, spacing: Spacing, models: int) -> None:
-        self.template = template
-        self.spacing = spacing
-        self.chunks: list[Chunk] = []
-        self.origins: list[tuple[int, int, int]] = []
-        self.firsts: list[list[int]] = [[] for _ in range(models)]
-        self.widths: list[list[int]] = [[] for _ in range(models)]
-        self.earlier = (0,) * models
-        self._open_chunk()
-
-    def _open_chunk(self) -> None:
-        self.pieces: list[Piece] = []
-        self.sweeps: list[list[Sweep]] = [[] for _ in self.earlier]
-        self.counts = [0] * len(self.earlier)
-        self.blocks = self.bytes = 0
-
-    def add(self, level: int, piece: Piece, fits: list[Pair], cost: int) -> None:
-        for model, (rows, columns) in enumerate(fits):
-            self.sweeps[model].append(Sweep(self.counts[model], rows, columns, piece.offset, piece.row_pitch))
-            self.firsts[model].append(self.earlier[model] + self.counts[model])
-            self.widths[model].append(columns)
-            self.counts[model] += rows * columns
-        self.pieces.append(piece)
-        self.origins.append((level, piece.top, piece.left))
-        self.blocks += piece.rows * piece.columns
-        self.bytes += cost
-
-    def close_chunk(self) -> None:
-        if not self.pieces:
-            return
-        grid = replace(self.template, pieces=as_table(self.pieces, PIECE_FIELDS), blocks=self.blocks)
-        windows = tuple(
-            Windows(as_table(sweeps, SWEEP_FIELDS), self.spacing, self.blocks, count)
-            for sweeps, count in zip(self.sweeps, self.counts, strict=True)
-        )
-        self.chunks.append(Chunk(grid, windows, self.earlier))
-        self.earlier = tuple(map(sum, zip(self.earlier, self.counts, strict=True)))
-        self._open_chunk()
-
-    def finish(self, batch: int, stride: Pair) -> Plan:
-        self.close_chunk()
-        pieces = len(self.origins)
-        firsts, widths = as_table(self.firsts, pieces), as_table(self.widths, pieces)
-        return Plan(
-            tuple(self.chunks), batch, stride, self.earlier, as_table(self.origins, 3), firsts, widths
-        )
+def _chunk(grid: Grid, spacing: Spacing, fits: Table, starts: Table) -> Chunk:
+    """`fits` are the windows of each model on each piece, and `starts` their running totals."""
+    numbers = starts - starts[:, :1]
+    sweeps = np.empty((*fits.shape[:2], SWEEP_FIELDS), np.int64)
+    sweeps[..., 0], sweeps[..., 1:3], sweeps[..., 3:] = numbers[:, :-1], fits, grid.pieces[:, 7:]
+    counts = numbers[:, -1].tolist()
+    windows = (Windows(table, spacing, grid.blocks, count) for table, count in zip(sweeps, counts, strict=True))
+    return Chunk(grid, tuple(windows), tuple(starts[:, 0].tolist()))
 
 
-def _fit(length: int, span: int, step: int) -> int:
+def _starts(sizes: Table) -> Table:
+    """Lay (..., count, 2) rectangles end to end. Return where each starts, and then where the last ends."""
+    starts = np.zeros((*sizes.shape[:-2], sizes.shape[-2] + 1), np.int64)
+    (sizes[..., 0] * sizes[..., 1]).cumsum(axis=-1, out=starts[..., 1:])
+    return starts
+
+
+def _fit(length: Table, span: ArrayLike, step: ArrayLike) -> Table:
     """Count the places, `step` apart, where `span` fits within `length`."""
-    return max((length - span) // step + 1, 0)
+    return np.maximum((length - np.asarray(span)) // np.asarray(step) + 1, 0)
+
+
+def _margin(spec: HogSpec) -> Pair:
+    """The blocks that stand for the pixels which the last block covers beyond its stride."""
+    return spec.block_shape[0] // spec.block_stride[0], spec.block_shape[1] // spec.block_stride[1]
 
 
 def _batch(image_bytes: int, image_shape: Pair, budget: Budget) -> int:
@@ -332,14 +293,16 @@ def _cut(positions: Pair, step: Pair, overlap: Pair, most: int) -> Iterator[tupl
             width = (width + 1) // 2
         else:
             break
+    if height == positions[0] and width == positions[1]:
+        yield 0, 0, height, width
+        return
     for row in range(0, positions[0], height):
         for column in range(0, positions[1], width):
             yield row, column, min(height, positions[0] - row), min(width, positions[1] - column)
 
 
-def _refuse_huge(image_shape: Pair, levels: Sequence[Pair], grids: Sequence[Pair]) -> None:
-    positions = sum(rows * columns for rows, columns in grids)
-    side = max(map(max, levels), default=0)
+def _refuse_huge(image_shape: Pair, levels: Table, grids: Table) -> None:
+    positions, side = int(grids[:, 0].astype(float) @ grids[:, 1]), int(levels.max(initial=0))
     if positions > MAX_WINDOWS or side > MAX_SIDE:
         raise ValueError(
             f"scanning a {image_shape[0]}x{image_shape[1]} image this way takes {positions:,} block positions on "

@@ -100,8 +100,7 @@ class HogSpec:
         rows, columns = image_shape
         if rows < self.block_shape[0] or columns < self.block_shape[1]:
             raise ValueError(
-                f"image must be at least {size_text(self.block_shape)} to hold one block, "
-                f"got {rows}x{columns}"
+                f"image must be at least {size_text(self.block_shape)} to hold one block, got {rows}x{columns}"
             )
         return (
             (rows - self.block_shape[0]) // self.block_stride[0] + 1,

@@ -87,9 +87,7 @@ class HOGDescriptor:
     def setSVMDetector(self, svmdetector: Any) -> None:
         """Set the weights, optionally followed by a bias. An empty array clears them; a refused one changes nothing."""
         empty = np.size(svmdetector) == 0
-        self._model = (
-            None if empty else Model.from_opencv(svmdetector, window_shape=self._window, spec=self._spec)
-        )
+        self._model = None if empty else Model.from_opencv(svmdetector, window_shape=self._window, spec=self._spec)
 
     def compute(self, img: Any, winStride: Pair | None = None, padding: Pair | None = None) -> Any:
         """Return the descriptors of all windows, end to end, as a flat float32 array of the kind of `img`."""
@@ -107,13 +105,7 @@ class HOGDescriptor:
         rows, columns = ((padded[axis] - self._window[axis]) // stride[axis] + 1 for axis in (0, 1))
         # Windows run along a row first. Blocks in a window, and cells in a block, run down a column first.
         shape = (rows, columns, *self._window_blocks[::-1], *spec.cells[::-1], spec.bins)
-        within = (
-            column * dilation[1],
-            row * dilation[0],
-            spec.bins * item,
-            spec.cells[1] * spec.bins * item,
-            item,
-        )
+        within = (column * dilation[1], row * dilation[0], spec.bins * item, spec.cells[1] * spec.bins * item, item)
         windows = restride(blocks.view, shape, (row * step[0], column * step[1], *within))
 
         def fill(out: View) -> None:
@@ -205,7 +197,5 @@ def _read(image: Any) -> tuple[Operand, View]:
     if source.view.dtype != np.uint8:
         raise TypeError(f"img must be a uint8 array, got {'None' if image is None else source.view.dtype}")
     if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or not source.view.size:
-        raise ValueError(
-            f"img must be shaped (rows, columns) or (rows, columns, 1 or 3) and not empty, got {shape}"
-        )
+        raise ValueError(f"img must be shaped (rows, columns) or (rows, columns, 1 or 3) and not empty, got {shape}")
     return source, photos(source, False, "img")

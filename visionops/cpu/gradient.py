@@ -85,9 +85,7 @@ def _put(out: Array, count: int, x: int, values: _Gradient) -> None:
 
 
 @helper
-def strongest_gradients(
-    ring: Array, slot: int, width: int, channels: int, tie: int, count: int, out: Array
-) -> None:
+def strongest_gradients(ring: Array, slot: int, width: int, channels: int, tie: int, count: int, out: Array) -> None:
     """Write `count` of dx, then of dy, then of their squared length. Column x is item x + 1 of a plane.
 
     The row above is in ring slot ``slot % 3``, and the row itself and the one below follow it.
@@ -124,9 +122,7 @@ def fold_to_octant(gradients: Array, count: int, signed: bool) -> None:
 
 
 @helper
-def split_votes(
-    gradients: Array, count: int, bins: int, signed: bool, votes: Array, slots: Array, row: int
-) -> None:
+def split_votes(gradients: Array, count: int, bins: int, signed: bool, votes: Array, slots: Array, row: int) -> None:
     """Share each magnitude between two bins. `slots` gets four times the first bin, `votes` the two shares."""
     last = splat(np.float32(bins - 1))
     period = splat(np.float32(bins))

@@ -13,20 +13,7 @@ import numpy as np
 
 from visionops import rules
 from visionops.cpu.kernel import Array, helper
-from visionops.cpu.simd import (
-    LANES,
-    fma,
-    item,
-    lane_numbers,
-    load,
-    load4,
-    minimum,
-    select,
-    splat,
-    sqrt,
-    store,
-    store4,
-)
+from visionops.cpu.simd import LANES, fma, item, lane_numbers, load, load4, minimum, select, splat, sqrt, store, store4
 from visionops.spec import NORMS, HogSpec
 
 TARGETS = 4
@@ -74,9 +61,7 @@ def lay_out(spec: HogSpec) -> tuple[Layout, Weights]:
     targets = np.full((groups * TARGETS, 2), -1, np.int64)
     targets[: len(used)] = used
     across = spec.cell_weights(1)
-    reach = np.stack(
-        [(across > 0).argmax(axis=1), block_columns - (across[:, ::-1] > 0).argmax(axis=1)], axis=1
-    )
+    reach = np.stack([(across > 0).argmax(axis=1), block_columns - (across[:, ::-1] > 0).argmax(axis=1)], axis=1)
     layout = Layout(
         *spec.block_shape,
         stride_rows,
@@ -105,15 +90,7 @@ def clear(array: Array, start: int, count: int) -> None:
 
 @helper
 def vote_down(
-    votes: Array,
-    slots: Array,
-    width: int,
-    rows: int,
-    left: int,
-    span: int,
-    down: Array,
-    pitch: int,
-    sums: Array,
+    votes: Array, slots: Array, width: int, rows: int, left: int, span: int, down: Array, pitch: int, sums: Array
 ) -> None:
     """Sum `rows` rows of votes into `span` columns from `left` on, for one group of targets."""
     clear(sums, 0, span * pitch)

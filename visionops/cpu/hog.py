@@ -137,20 +137,7 @@ def _blocks(
     for _ in prange(workers):
         worker = next_worker(queue)
         weights = Weights(down, targets, across, reach)
-        _work(
-            queue,
-            pixels,
-            pieces,
-            starts,
-            weights,
-            job,
-            layout,
-            rule,
-            room,
-            floats[worker],
-            integers[worker],
-            out,
-        )
+        _work(queue, pixels, pieces, starts, weights, job, layout, rule, room, floats[worker], integers[worker], out)
 
 
 @helper
@@ -183,14 +170,7 @@ def _work(
         tile = _tile_at(piece, image, number - starts[index], job, layout)
         width = tile.pixels + LANES  # with a neighbour on each side
         columns = sampling.plan_columns(
-            tap_offsets,
-            tap_weights,
-            tile.left - 1,
-            width,
-            job.columns,
-            piece.level_columns,
-            job.channels,
-            rule,
+            tap_offsets, tap_weights, tile.left - 1, width, job.columns, piece.level_columns, job.channels, rule
         )
         histogram.clear(partial, 0, len(partial))
         height = (tile.rows - 1) * layout.stride_rows + layout.block_rows
@@ -200,30 +180,14 @@ def _work(
             rows = min(layout.band_rows, height - top)
             for y in range(top, top + rows):
                 for row in range(max(sampled, y), y + 3):
-                    _sample(
-                        pixels,
-                        image,
-                        piece,
-                        tile.top + row - 1,
-                        job,
-                        layout,
-                        rule,
-                        columns,
-                        line,
-                        ring,
-                        row % 3,
-                    )
+                    _sample(pixels, image, piece, tile.top + row - 1, job, layout, rule, columns, line, ring, row % 3)
                 sampled = y + 3
                 tie = piece.tie_column - tile.left
                 gradient.strongest_gradients(ring, y, width, job.channels, tie, tile.pixels, gradients)
                 gradient.fold_to_octant(gradients, tile.pixels, layout.signed)
-                gradient.split_votes(
-                    gradients, tile.pixels, layout.bins, layout.signed, votes, slots, y - top
-                )
+                gradient.split_votes(gradients, tile.pixels, layout.bins, layout.signed, votes, slots, y - top)
             for block in range(0, tile.columns, LANES):
-                _accumulate(
-                    votes, slots, tile, band, rows, block, job, layout, weights, sums, spread, partial
-                )
+                _accumulate(votes, slots, tile, band, rows, block, job, layout, weights, sums, spread, partial)
                 if band + 1 >= layout.depth:
                     _finish(partial, tile, band + 1 - layout.depth, block, piece.row_pitch, job, layout, out)
 
@@ -315,9 +279,7 @@ def _finish(
 
 
 @helper
-def _cell_row(
-    weights: Weights, target: int, band: int, rows: int, block: int, job: _Job, layout: Layout
-) -> int:
+def _cell_row(weights: Weights, target: int, band: int, rows: int, block: int, job: _Job, layout: Layout) -> int:
     """Return where a target's cells start among the unfinished blocks; a spare set takes those of no block."""
     back, cell_row = weights.targets[2 * target], weights.targets[2 * target + 1]
     if back < 0 or not 0 <= band - back < rows:

@@ -24,12 +24,14 @@ Array = NDArray[Any]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _TASK, _WORKER = 0, 1
+# Compiled code allocates nothing, so it skips reference counting. All of it must: a caller that counted would
+# free the arrays that a helper returns.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def helper(function: _Function) -> _Function:
-    """Compile a function for kernels to call. It allocates nothing, so it skips reference counting."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return numba.njit(error_model="numpy", fastmath=False, **options)(function)
+    """Compile a function for kernels to call."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, fastmath=False, **_OPTIONS)(function)
 
 
 @intrinsic
@@ -84,14 +86,9 @@ class Routine:
             for arg, layout in zip(args, self._layouts, strict=True)
         )
         config = numba.config
-        processor = (
-            config.CPU_NAME,
-            config.CPU_FEATURES,
-            llvm.get_host_cpu_name(),
-            llvm.get_process_triple(),
-        )
+        processor = (config.CPU_NAME, config.CPU_FEATURES, llvm.get_host_cpu_name(), llvm.get_process_triple())
         target = (parallel, config.BOUNDSCHECK, processor, sorted(llvm.get_host_cpu_features().items()))
-        jit = numba.njit(parallel=parallel, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+        jit = numba.njit(parallel=parallel, nogil=True, **_OPTIONS)
         dispatcher = compile_variant(self._function, signature, jit, "cpu", target)
         dispatcher.disable_compile()
         return dispatcher
@@ -105,7 +102,7 @@ class Kernel(Routine):
     depend on who runs it, which makes the output the same for any number of threads.
     """
 
-    def __call__(self, workers: int, *args: Any) -> None:  # type: ignore[override]
+    def __call__(self, workers: int, *args: Any) -> None:
         queue = np.zeros(2, np.int64)
         if threads.numba_pool_is_safe():
             args = (queue, workers, *args)

@@ -30,7 +30,7 @@ def packed(images: Array) -> Array:
 
 
 @helper
-def _scaled(value: float, scale: float, floating: bool) -> tuple[float, bool]:
+def _scaled(value: float, scale: float, floating: bool) -> tuple[np.float32, bool]:
     """Return a pixel on the scale 0..255, and whether it is out of range. In float64, k/255 gives back k."""
     valid = (value >= rules.LOWEST_FLOAT_PIXEL) & (value <= rules.HIGHEST_FLOAT_PIXEL)
     scaled = np.float32(np.float64(value) * scale)
@@ -39,18 +39,14 @@ def _scaled(value: float, scale: float, floating: bool) -> tuple[float, bool]:
 
 
 @kernel
-def _convert_flat(
-    queue: Out, workers: int, values: In, scale: float, floating: bool, out: Out, invalid: Out
-) -> None:
+def _convert_flat(queue: Out, workers: int, values: In, scale: float, floating: bool, out: Out, invalid: Out) -> None:
     """A task is a run of items."""
     for _ in prange(workers):
         _convert_runs(queue, values, scale, floating, out, invalid)
 
 
 @helper
-def _convert_runs(
-    queue: Array, values: Array, scale: float, floating: bool, out: Array, invalid: Array
-) -> None:
+def _convert_runs(queue: Array, values: Array, scale: float, floating: bool, out: Array, invalid: Array) -> None:
     while True:
         start = next_task(queue) * _RUN
         if start >= len(values):
@@ -74,9 +70,7 @@ def _convert_strided(
 
 
 @helper
-def _convert_rows(
-    queue: Array, images: Array, scale: float, floating: bool, out: Array, invalid: Array
-) -> None:
+def _convert_rows(queue: Array, images: Array, scale: float, floating: bool, out: Array, invalid: Array) -> None:
     count, rows, columns, channels = images.shape
     while True:
         image, row = divmod(next_task(queue), rows)

@@ -37,7 +37,7 @@ def resize(images: Array, out: Array) -> None:
     width = -(-columns // LANES) * LANES
     task_rows = max(_TASK_PIXELS // max(columns, images.shape[-2]), 1)
     job = _Job(
-        count, *images.shape[-3:-1], rows, columns, channels, width, task_rows, images.dtype.kind == "u"
+        count, images.shape[-3], images.shape[-2], rows, columns, channels, width, task_rows, images.dtype.kind == "u"
     )
     workers = workers_for(-(-count * rows // task_rows))
     real = np.result_type(images.dtype, np.float32)
@@ -91,22 +91,14 @@ def _work(
         for row in range(first, min(first + job.task_rows, total)):
             run = sampling.taps(row % job.rows, job.source_rows, job.rows, rule.resampling)
             sampling.blend_rows(
-                pixels,
-                row // job.rows * job.source_rows * source_items,
-                source_items,
-                run,
-                ahead,
-                columns,
-                line,
+                pixels, row // job.rows * job.source_rows * source_items, source_items, run, ahead, columns, line
             )
             _blend_columns(line, columns, job.channels, result)
             whole = items // LANES * LANES
             for i in range(0, whole, LANES):
                 store(out, row * items + i, floor(load(result, i) + 0.5) if job.rounded else load(result, i))
             for i in range(whole, items):
-                out[row * items + i] = (
-                    np.floor(result[i] + result.dtype.type(0.5)) if job.rounded else result[i]
-                )
+                out[row * items + i] = np.floor(result[i] + result.dtype.type(0.5)) if job.rounded else result[i]
 
 
 @helper

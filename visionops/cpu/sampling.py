@@ -46,14 +46,7 @@ def tap_weight(run: rules.Taps, tap: int) -> float:
 
 @helper
 def plan_columns(
-    offsets: Array,
-    weights: Array,
-    left: int,
-    width: int,
-    source: int,
-    target: int,
-    channels: int,
-    sampling: Any,
+    offsets: Array, weights: Array, left: int, width: int, source: int, target: int, channels: int, sampling: Any
 ) -> Columns:
     """Fill the tables for `width` columns from `left` on, which may lie in the border."""
     depth, first, last = 0, source, 0

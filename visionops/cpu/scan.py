@@ -12,9 +12,7 @@ from visionops.model import Model
 from visionops.pyramid import Plan
 
 
-def scan(
-    images: Array, plan: Plan, models: Sequence[Model], thresholds: Sequence[float]
-) -> list[tuple[Array, Array]]:
+def scan(images: Array, plan: Plan, models: Sequence[Model], thresholds: Sequence[float]) -> list[tuple[Array, Array]]:
     """Return, for each model, the rising indices and the margins of its hits on (N, rows, columns, channels)."""
     indices: list[list[Array]] = [[np.empty(0, np.int64)] for _ in models]
     margins: list[list[Array]] = [[np.empty(0, np.float32)] for _ in models]
@@ -33,7 +31,4 @@ def scan(
                         found, values = windows.hits(scores, thresholds[index])
                         indices[index].append(found + (first * plan.counts[index] + chunk.first[index]))
                         margins[index].append(values)
-    return [
-        (np.concatenate(found), np.concatenate(values))
-        for found, values in zip(indices, margins, strict=True)
-    ]
+    return [(np.concatenate(found), np.concatenate(values)) for found, values in zip(indices, margins, strict=True)]

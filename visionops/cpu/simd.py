@@ -85,9 +85,7 @@ def _call(builder: Any, name: str, operands: list[Any]) -> Any:
     element = getattr(kind, "element", kind)
     suffix = ("" if element is kind else f"v{LANES}") + element.intrinsic_name
     declared = ir.FunctionType(kind, [kind] * len(operands))
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, declared, f"llvm.{name}.{suffix}"), operands
-    )
+    return builder.call(cgutils.get_or_insert_function(builder.module, declared, f"llvm.{name}.{suffix}"), operands)
 
 
 def _unary(name: str) -> Any:
@@ -256,9 +254,7 @@ def gather(typing_context: Any, array: Any, offsets: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = context.get_value_type(signature.return_type)(ir.Undefined)
         for lane, index in enumerate(_listed(context, builder, offsets, values[1], values[2])):
-            vector = builder.insert_element(
-                vector, _read(context, builder, array, values[0], index, 1), _INT32(lane)
-            )
+            vector = builder.insert_element(vector, _read(context, builder, array, values[0], index, 1), _INT32(lane))
         return vector
 
     return Vector(array.dtype)(array, offsets, types.intp), generate

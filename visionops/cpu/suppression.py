@@ -65,9 +65,7 @@ def _suppress(
                 entry = heads[row, column]
                 while free and entry >= 0:
                     other, entry = links[entry, 0], links[entry, 1]
-                    free = class_ids[other] != class_ids[i] or not _overlaps(
-                        boxes, i, other, overlap, by_union
-                    )
+                    free = class_ids[other] != class_ids[i] or not _overlaps(boxes, i, other, overlap, by_union)
         if free:
             kept[i] = True
             for row in rows:

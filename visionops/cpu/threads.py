@@ -39,9 +39,7 @@ def _enter_child() -> None:
 if hasattr(os, "register_at_fork"):
     # A child that inherits the compiler's lock from another thread would wait for it for ever.
     os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=_enter_child,
+        before=global_compiler_lock.acquire, after_in_parent=global_compiler_lock.release, after_in_child=_enter_child
     )
 
 

@@ -40,9 +40,7 @@ class _Job(NamedTuple):
 
 def score_windows(blocks: Array, model: Model, windows: Windows, out: Array) -> None:
     """Fill contiguous `out` with the margins of `windows` over each grid in `blocks`."""
-    score(
-        np.ascontiguousarray(blocks).reshape(-1), out.size // windows.count, model, windows, out.reshape(-1)
-    )
+    score(np.ascontiguousarray(blocks).reshape(-1), out.size // windows.count, model, windows, out.reshape(-1))
 
 
 def detect_windows(blocks: Array, model: Model, windows: Windows, threshold: float) -> tuple[Array, Array]:
@@ -64,9 +62,7 @@ def score(blocks: Array, images: int, model: Model, windows: Windows, out: Array
     rows, columns, length = model.weights.shape
     step, dilation = windows.spacing
     height = tallest + 2 * rows + 4 * LANES
-    job = _Job(
-        images, windows.blocks, windows.count, rows, columns, length, *step, *dilation, height, model.bias
-    )
+    job = _Job(images, windows.blocks, windows.count, rows, columns, length, *step, *dilation, height, model.bias)
     workers = workers_for(images * int(starts[-1]))
     sums = scratch(workers, _SIDE * height)
     _scores(workers, blocks, _packed_weights(model), windows.sweeps.reshape(-1), starts, job, sums, out)
@@ -102,14 +98,7 @@ def _scores(
 
 @helper
 def _work(
-    queue: Array,
-    blocks: Array,
-    weights: Array,
-    sweeps: Array,
-    starts: Array,
-    job: _Job,
-    sums: Array,
-    out: Array,
+    queue: Array, blocks: Array, weights: Array, sweeps: Array, starts: Array, job: _Job, sums: Array, out: Array
 ) -> None:
     tasks = starts[-1]
     margin = job.rows + 2 * LANES  # room for the lanes that lie above the first window
@@ -163,9 +152,7 @@ def _deposit(totals: tuple[Vec, ...], part: int, job: _Job, sums: Array, row: in
 
 
 @helper
-def _sixteen_rows(
-    blocks: Array, six: _Six, weights: Array, part: int, job: _Job, sums: Array, row: int
-) -> None:
+def _sixteen_rows(blocks: Array, six: _Six, weights: Array, part: int, job: _Job, sums: Array, row: int) -> None:
     a0 = a1 = a2 = a3 = a4 = a5 = b0 = b1 = b2 = b3 = b4 = b5 = splat(np.float32(0))
     size = job.columns * job.length * LANES
     at = part * size
@@ -191,9 +178,7 @@ def _sixteen_rows(
 
 
 @helper
-def _eight_rows(
-    blocks: Array, six: _Six, weights: Array, part: int, job: _Job, sums: Array, row: int
-) -> None:
+def _eight_rows(blocks: Array, six: _Six, weights: Array, part: int, job: _Job, sums: Array, row: int) -> None:
     a0 = a1 = a2 = a3 = a4 = a5 = splat(np.float32(0))
     at = part * job.columns * job.length * LANES
     for column in range(job.columns):

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy import int32
 
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel
+from visionops.cuda.scalars import int32, int64, uint64
 from visionops.view import DeviceView, Pointer, contiguous_view
 
 THREADS = 256
@@ -32,7 +32,7 @@ def locate(index: int, axes: Items, rank: int) -> tuple[int, int]:
     """Return the source and target offsets of an item, from its index in C order."""
     source = target = 0
     for axis in range(rank - 1):
-        outer = np.int64(np.uint64(index) // np.uint64(axes[3 * axis]))
+        outer = int64(uint64(index) // uint64(axes[3 * axis]))
         position = index - outer * axes[3 * axis]
         source += position * axes[3 * axis + 1]
         target += position * axes[3 * axis + 2]
@@ -41,9 +41,7 @@ def locate(index: int, axes: Items, rank: int) -> tuple[int, int]:
 
 
 @kernel
-def _copy(
-    source: Items, target: Items, axes: Items, rank: int32, count: int, run: int32, skip: int, jump: int
-) -> None:
+def _copy(source: Items, target: Items, axes: Items, rank: int32, count: int, run: int32, skip: int, jump: int) -> None:
     """A thread copies `run` items, which are `skip` apart in the source and `jump` apart in the target."""
     index = cuda.blockIdx.x * THREADS + cuda.threadIdx.x
     if index < count:
@@ -65,9 +63,7 @@ def copy(source: DeviceView, target: DeviceView) -> None:
     bits = np.dtype(f"u{source.dtype.itemsize}" if source.dtype.itemsize <= 8 else np.complex128)
     ends = Pointer(source.address, bits), Pointer(target.address, bits)
     with Work(source.stream) as work:
-        _copy.launch(
-            work, (blocks_for(count, THREADS), 1), THREADS, *ends, work.upload(axes), len(axes), count, *run
-        )
+        _copy.launch(work, (blocks_for(count, THREADS), 1), THREADS, *ends, work.upload(axes), len(axes), count, *run)
 
 
 def contiguous(work: Work, view: DeviceView) -> Pointer:

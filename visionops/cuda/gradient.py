@@ -3,29 +3,12 @@
 import math
 
 import numpy as np
-from numpy import float32, int32, uint32
 
 from visionops import rules
-from visionops.cuda.layout import (
-    REGION_FIELDS,
-    SAMPLED_COLUMNS,
-    SAMPLED_ROWS,
-    Layout,
-    owner,
-    piece_at,
-    region_at,
-)
+from visionops.cuda.layout import REGION_FIELDS, SAMPLED_COLUMNS, SAMPLED_ROWS, Layout, owner, piece_at, region_at
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel, libdevice
-from visionops.cuda.sampling import (
-    RUN_ITEMS,
-    WEIGHT_ITEMS,
-    blend,
-    inside,
-    read_taps,
-    tap_weight,
-    taps,
-    write_taps,
-)
+from visionops.cuda.sampling import RUN_ITEMS, WEIGHT_ITEMS, blend, inside, read_taps, tap_weight, taps, write_taps
+from visionops.cuda.scalars import float32, int32, uint32
 from visionops.pyramid import PIECE_FIELDS, Grid
 from visionops.view import Pointer
 
@@ -62,9 +45,7 @@ def _plan(
 
 
 @device_function
-def _blend_two(
-    pixels: Items, at: int, below: int, right: int, down: rules.Taps, across: rules.Taps
-) -> float32:
+def _blend_two(pixels: Items, at: int, below: int, right: int, down: rules.Taps, across: rules.Taps) -> float32:
     first = cuda.fma(down.tail, float32(pixels[at + below]), down.head * float32(pixels[at]))
     second = cuda.fma(down.tail, float32(pixels[at + right + below]), down.head * float32(pixels[at + right]))
     return cuda.fma(across.tail, second, across.head * first)
@@ -152,10 +133,7 @@ def _gradients(
     number = uint32(number - region.gradient_tile)
     tiles_across = uint32(uint32(region.columns + SAMPLED_COLUMNS - 3) // uint32(SAMPLED_COLUMNS - 2))
     top = int32(number // tiles_across * (SAMPLED_ROWS - 2))
-    x, first_y = (
-        int32(cuda.threadIdx.x & (SAMPLED_COLUMNS - 1)),
-        int32(uint32(cuda.threadIdx.x) // SAMPLED_COLUMNS),
-    )
+    x, first_y = (int32(cuda.threadIdx.x & (SAMPLED_COLUMNS - 1)), int32(uint32(cuda.threadIdx.x) // SAMPLED_COLUMNS))
     column = int32(number % tiles_across * (SAMPLED_COLUMNS - 2) + x)
     rows = int32(min(SAMPLED_ROWS, region.rows + 2 - top))
 

@@ -6,19 +6,10 @@ the planes that scoring reads.
 
 import math
 
-from numpy import float32, int32, uint32
-
 from visionops import rules
-from visionops.cuda.layout import (
-    GENERAL_THREADS,
-    REGION_FIELDS,
-    TILE_COLUMNS,
-    TILE_ROWS,
-    owner,
-    piece_at,
-    region_at,
-)
+from visionops.cuda.layout import GENERAL_THREADS, REGION_FIELDS, TILE_COLUMNS, TILE_ROWS, owner, piece_at, region_at
 from visionops.cuda.runtime import Items, cuda, device_function, kernel
+from visionops.cuda.scalars import float32, int32, uint32
 
 TUNED_THREADS = 128
 _BINS, _LENGTH = 9, 36
@@ -35,7 +26,7 @@ _EPSILON = float32(rules.NORM_EPSILON)
 
 @device_function
 def _normalise(values: Items, start: int, step: int, length: int, norm: int, clip: float32) -> None:
-    squared = norm == rules.L2_HYS or norm == rules.L2  # noqa: SIM109
+    squared = norm == rules.L2_HYS or norm == rules.L2
     total = float32(0)
     for i in range(length):
         value = values[start + i * step]
@@ -120,10 +111,7 @@ def tuned_blocks(
     for i in range(_LENGTH):
         sums[uint32(i * TUNED_THREADS + mine)] = 0
 
-    top, left = (
-        uint32(8 * first_row) // uint32(phases_down),
-        uint32(8 * first_column) // uint32(phases_across),
-    )
+    top, left = (uint32(8 * first_row) // uint32(phases_down), uint32(8 * first_column) // uint32(phases_across))
     read = cuda.blockIdx.y * image_pixels + region.pixel + int32(top) * region.columns + int32(left) + thread
     strengths, angles = cuda.local.array(8, float32), cuda.local.array(8, float32)
     for band in range(rows + 1):
@@ -145,14 +133,7 @@ def tuned_blocks(
                 if y < 4:
                     _vote(sums, ending + at, ending + after, lower, upper, down[8 + y])
                 else:
-                    _vote(
-                        sums,
-                        starting + _CELL_ROW + at,
-                        starting + _CELL_ROW + after,
-                        lower,
-                        upper,
-                        down[16 + y],
-                    )
+                    _vote(sums, starting + _CELL_ROW + at, starting + _CELL_ROW + after, lower, upper, down[16 + y])
         cuda.syncthreads()
         if band > 0 and lane < 2 * columns:
             write = int32(((band - 1) * TILE_COLUMNS + (lane >> 1)) * _PITCH + (lane & 1) * _BINS)
@@ -237,10 +218,7 @@ def general_cells(
     right = min((cell_column + 1) * cell_width + (cell_width >> 1), width)
     down, across = cell_row * height, cell_rows * height + cell_column * width
     corner = (
-        cuda.blockIdx.y * image_pixels
-        + region.pixel
-        + row * stride_rows * region.columns
-        + column * stride_columns
+        cuda.blockIdx.y * image_pixels + region.pixel + row * stride_rows * region.columns + column * stride_columns
     )
     place = cuda.blockIdx.y * image_blocks + piece.offset + row * piece.row_pitch + column
     thread = cuda.threadIdx.x

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float32
 from numpy.typing import NDArray
 
 from visionops.cuda.runtime import Items, Work, carray, cuda, device_function
+from visionops.cuda.scalars import float32
 from visionops.view import Pointer, Stream
 
 FIRST_CAPACITY = 1 << 16

@@ -34,9 +34,7 @@ def hog_blocks(images: DeviceView, spec: HogSpec, padding: tuple[int, int], out:
                 fill_grid(work, pixels, count, channels, grid, target, planar=False)
 
 
-def fill_grid(
-    outer: Work, pixels: Pointer, images: int, channels: int, grid: Grid, out: Pointer, planar: bool
-) -> None:
+def fill_grid(outer: Work, pixels: Pointer, images: int, channels: int, grid: Grid, out: Pointer, planar: bool) -> None:
     """Write the blocks of `grid` for each of the packed images, in the public layout or as a plane a value."""
     spec, layout = grid.spec, lay_out(grid)
     steps = (1, images * grid.blocks) if planar else (spec.block_length, 1)
@@ -50,16 +48,12 @@ def fill_grid(
         tiles = (layout.block_tiles, images)
         if is_tuned(spec):
             phases = (8 // spec.block_stride[0], 8 // spec.block_stride[1])
-            histogram.tuned_blocks.launch(
-                work, tiles, histogram.TUNED_THREADS, *source, *norm, *target, *phases
-            )
+            histogram.tuned_blocks.launch(work, tiles, histogram.TUNED_THREADS, *source, *norm, *target, *phases)
             return
         cells = (layout.block_tiles * math.prod(spec.cells), images)
         geometry = (*spec.cell_shape, *spec.cells, *spec.block_stride, spec.bins)
         histogram.general_cells.launch(work, cells, GENERAL_THREADS, *source, *target, *geometry)
-        histogram.general_norms.launch(
-            work, tiles, GENERAL_THREADS, *tables, *norm, *target, spec.block_length
-        )
+        histogram.general_norms.launch(work, tiles, GENERAL_THREADS, *tables, *norm, *target, spec.block_length)
 
 
 @functools.lru_cache(maxsize=64)

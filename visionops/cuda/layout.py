@@ -7,7 +7,7 @@ import numpy as np
 
 from visionops import pyramid
 from visionops.cuda.runtime import Items, device_function
-from visionops.pyramid import Grid, Piece, Table
+from visionops.pyramid import Grid, Table
 from visionops.spec import HogSpec
 
 piece_at = device_function(pyramid.piece_at)
@@ -58,22 +58,21 @@ def is_tuned(spec: HogSpec) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def lay_out(grid: Grid) -> Layout:
-    pieces = Piece(*grid.pieces.T)
-    rows, columns = grid.spec.extent((pieces.rows, pieces.columns))
-    gradient_tiles = -(-rows // (SAMPLED_ROWS - 2)) * -(-columns // (SAMPLED_COLUMNS - 2))
-    if is_tuned(grid.spec):
-        down, across = (8 // stride for stride in grid.spec.block_stride)
-        block_tiles = (
-            -(-pieces.rows // (down * TILE_ROWS))
-            * down
-            * -(-pieces.columns // (across * TILE_COLUMNS))
-            * across
-        )
+    spec, blocks = grid.spec, grid.pieces[:, 4:6]
+    extents = (blocks - 1) * np.array(spec.block_stride) + spec.block_shape
+    sizes = np.empty((len(blocks), 4), np.int64)
+    sizes[:, 0] = _area(-(-extents // (SAMPLED_ROWS - 2, SAMPLED_COLUMNS - 2)))
+    if is_tuned(spec):
+        down, across = (8 // stride for stride in spec.block_stride)
+        sizes[:, 1] = _area(-(-blocks // (down * TILE_ROWS, across * TILE_COLUMNS))) * (down * across)
     else:
-        block_tiles = -(-pieces.rows * pieces.columns // GENERAL_THREADS)
-    sizes = np.array([gradient_tiles, block_tiles, rows + columns + 4, rows * columns])
-    ends = sizes.cumsum(axis=1)
-    regions = np.vstack([ends - sizes, rows, columns]).T
-    table = np.concatenate([grid.pieces.ravel(), regions.ravel()])
-    gradient_total, block_total, taps, pixels = ends[:, -1].tolist()
-    return Layout(table, len(regions), gradient_total, block_total, taps, pixels, int(sizes[2].max()))
+        sizes[:, 1] = -(-_area(blocks) // GENERAL_THREADS)
+    sizes[:, 2], sizes[:, 3] = extents[:, 0] + extents[:, 1] + 4, _area(extents)
+    ends = sizes.cumsum(axis=0)
+    table = np.concatenate([grid.pieces, np.concatenate([ends - sizes, extents], axis=1)], axis=None)
+    gradient_tiles, block_tiles, taps, pixels = ends[-1].tolist()
+    return Layout(table, len(blocks), gradient_tiles, block_tiles, taps, pixels, int(sizes[:, 2].max()))
+
+
+def _area(sizes: Table) -> Table:
+    return sizes[:, 0] * sizes[:, 1]

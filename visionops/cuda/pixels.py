@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from numpy import float32, float64, int32
 
 from visionops import rules
 from visionops.cuda.copy import THREADS, axis_table, item_strides, locate
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, kernel
+from visionops.cuda.scalars import float32, float64, int32
 from visionops.view import DeviceView, Pointer
 
 _LOWEST, _HIGHEST = float64(rules.LOWEST_FLOAT_PIXEL), float64(rules.HIGHEST_FLOAT_PIXEL)
@@ -67,16 +67,7 @@ def packed(work: Work, images: DeviceView, first: int, count: int, invalid: Poin
     pixels = count * rows * columns
     out = work.allocate(pixels * channels, np.uint8 if images.dtype == np.uint8 else np.float32)
     grid = (blocks_for(pixels, THREADS), 1)
-    args = (
-        images.pointer,
-        work.upload(axes),
-        len(axes),
-        first * rows * columns,
-        pixels,
-        channels,
-        strides[-1],
-        out,
-    )
+    args = (images.pointer, work.upload(axes), len(axes), first * rows * columns, pixels, channels, strides[-1], out)
     if images.dtype == np.uint8:
         _gather.launch(work, grid, THREADS, *args)
     else:

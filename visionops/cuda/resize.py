@@ -1,21 +1,19 @@
 """Resizing on the GPU."""
 
 import numpy as np
-from numpy import float32, int32
 
 from visionops import rules
 from visionops.cuda.copy import contiguous
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, kernel
 from visionops.cuda.sampling import RUN_ITEMS, WEIGHT_ITEMS, blend, read_taps, taps, write_taps
+from visionops.cuda.scalars import float32, int32, int64, uint64
 from visionops.view import DeviceView
 
 _THREADS = 256
 
 
 @kernel
-def _plan(
-    source_rows: int, source_columns: int, rows: int, columns: int, runs: Items, weights: Items
-) -> None:
+def _plan(source_rows: int, source_columns: int, rows: int, columns: int, runs: Items, weights: Items) -> None:
     """A thread works out the taps of one row or column."""
     entry = cuda.blockIdx.x * _THREADS + cuda.threadIdx.x
     if entry < rows:
@@ -42,8 +40,8 @@ def _resize(
     index = cuda.blockIdx.x * _THREADS + cuda.threadIdx.x
     if index >= count:
         return
-    line = np.int64(np.uint64(index) // np.uint64(columns))
-    image = np.int64(np.uint64(line) // np.uint64(rows))
+    line = int64(uint64(index) // uint64(columns))
+    image = int64(uint64(line) // uint64(rows))
     down = read_taps(runs, weights, line - image * rows)
     across = read_taps(runs, weights, rows + index - line * columns)
     row_items = source_columns * channels

@@ -89,9 +89,7 @@ def device_of(address: int) -> int:
         driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address
     )
     if status:
-        raise ValueError(
-            f"the array claims to be on a GPU, but CUDA does not know its address ({status.name})"
-        )
+        raise ValueError(f"the array claims to be on a GPU, but CUDA does not know its address ({status.name})")
     return int(device)
 
 
@@ -113,12 +111,7 @@ def import_dlpack(array: Any) -> tuple[dict[str, Any], Any]:
     view = StridedMemoryView.from_dlpack(array, legacy_stream)
     dtype = np.dtype(view.dtype)
     strides = view.strides and tuple(stride * dtype.itemsize for stride in view.strides)
-    return {
-        "shape": view.shape,
-        "strides": strides,
-        "typestr": dtype.str,
-        "data": (view.ptr, view.readonly),
-    }, view
+    return {"shape": view.shape, "strides": strides, "typestr": dtype.str, "data": (view.ptr, view.readonly)}, view
 
 
 class Work:
@@ -140,9 +133,7 @@ class Work:
     def allocate(self, items: int, dtype: DTypeLike) -> Pointer:
         kind = np.dtype(dtype)
         size = max(items * kind.itemsize, 1)
-        allocation = _checked(
-            driver.cuMemAllocFromPoolAsync(size, _pool(self.stream.device), self.stream.handle)
-        )
+        allocation = _checked(driver.cuMemAllocFromPoolAsync(size, _pool(self.stream.device), self.stream.handle))
         self._allocations.append(allocation)
         return Pointer(int(allocation), kind)
 

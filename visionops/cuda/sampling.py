@@ -5,10 +5,9 @@ The CPU sums the same taps in the same order, since one rounding can change whic
 
 from typing import Any
 
-from numpy import int32
-
 from visionops import rules
 from visionops.cuda.runtime import Items, cuda, device_function
+from visionops.cuda.scalars import int32
 
 inside = device_function(rules.inside)
 taps = device_function(rules.taps)

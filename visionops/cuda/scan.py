@@ -1,5 +1,6 @@
 """The multi-scale scan on the GPU. Only the hits come back to the host."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,17 +30,13 @@ def scan(
                 pixels = packed(batch, images, first, count, found.invalid)
                 for chunk in plan.chunks:
                     with Work(images.stream) as work:
-                        planes = work.allocate(
-                            count * chunk.grid.blocks * chunk.grid.spec.block_length, np.float32
-                        )
+                        planes = work.allocate(count * chunk.grid.blocks * chunk.grid.spec.block_length, np.float32)
                         hog.fill_grid(work, pixels, count, channels, chunk.grid, planes, planar=True)
                         for index, (model, grid) in enumerate(zip(models, chunk.windows, strict=True)):
                             if grid.count:
                                 key = index * model_keys + first * plan.counts[index] + chunk.first[index]
                                 keys = (key, plan.counts[index])
-                                windows.append_hits(
-                                    work, planes, count, model, grid, thresholds[index], found, keys
-                                )
+                                windows.append_hits(work, planes, count, model, grid, thresholds[index], found, keys)
 
     Work(images.stream).reserve(hog.BUDGET.chunk_bytes * 9 // 8)
     keys, margins, invalid = hits.collect(images.stream, run)
@@ -48,5 +45,5 @@ def scan(
     bounds = np.searchsorted(keys, np.arange(len(models) + 1) * model_keys).tolist()
     return [
         (keys[start:stop] - index * model_keys, margins[start:stop])
-        for index, (start, stop) in enumerate(zip(bounds, bounds[1:], strict=False))
+        for index, (start, stop) in enumerate(itertools.pairwise(bounds))
     ]

@@ -10,7 +10,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy import float32, int32, uint32
 from numpy.typing import NDArray
 
 from visionops import pyramid
@@ -18,6 +17,7 @@ from visionops.cuda import hits
 from visionops.cuda.copy import copy
 from visionops.cuda.layout import owner
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel
+from visionops.cuda.scalars import float32, int32, uint32
 from visionops.model import Model
 from visionops.pyramid import SWEEP_FIELDS, Windows
 from visionops.view import DeviceView, Pointer, contiguous_strides
@@ -33,14 +33,7 @@ _STAGE = 256  # weights a row held in shared memory at a time
 
 @kernel
 def _row_products(
-    planes: Items,
-    plane: int,
-    weights: Items,
-    rows: int32,
-    columns: int32,
-    length: int32,
-    dilation: int32,
-    out: Items,
+    planes: Items, plane: int, weights: Items, rows: int32, columns: int32, length: int32, dilation: int32, out: Items
 ) -> None:
     """A thread takes four positions and sixteen rows of the window."""
     staged = cuda.shared.array((_STAGE, _ROWS), float32, alignment=16)
@@ -62,9 +55,7 @@ def _row_products(
         some = int32(min(_STAGE, depth - done))
         cuda.syncthreads()
         for i in range(thread, some * _ROWS, _THREADS):
-            staged[uint32(i) // _ROWS, i & (_ROWS - 1)] = weights[
-                (cuda.blockIdx.y * depth + done) * _ROWS + i
-            ]
+            staged[uint32(i) // _ROWS, i & (_ROWS - 1)] = weights[(cuda.blockIdx.y * depth + done) * _ROWS + i]
         cuda.syncthreads()
         for k in range(some):
             # Columns are innermost, since neighbouring ones share cache lines.
@@ -85,9 +76,7 @@ def _row_products(
         if cuda.blockIdx.y * _ROWS + row < rows:
             for side in range(_SIDE):
                 if first + side * _THREADS <= last:
-                    out[(cuda.blockIdx.y * _ROWS + row) * plane + first + side * _THREADS] = totals[
-                        row * _SIDE + side
-                    ]
+                    out[(cuda.blockIdx.y * _ROWS + row) * plane + first + side * _THREADS] = totals[row * _SIDE + side]
 
 
 @kernel
@@ -138,9 +127,7 @@ def _packed_weights(model: Model) -> NDArray[np.float32]:
     return padded.reshape(-1, _ROWS, columns, length).transpose(0, 3, 2, 1).ravel()
 
 
-def _score(
-    outer: Work, planes: Pointer, images: int, model: Model, windows: Windows, target: tuple[Any, ...]
-) -> None:
+def _score(outer: Work, planes: Pointer, images: int, model: Model, windows: Windows, target: tuple[Any, ...]) -> None:
     rows, columns, length = model.weights.shape
     step, dilation = windows.spacing
     plane, total = images * windows.blocks, images * windows.count
@@ -148,9 +135,7 @@ def _score(
         weights = work.upload(_packed_weights(model))
         products = work.allocate(rows * plane, np.float32)
         grid = (blocks_for(plane, _SIDE * _THREADS), blocks_for(rows, _ROWS))
-        _row_products.launch(
-            work, grid, _THREADS, planes, plane, weights, rows, columns, length, dilation[1], products
-        )
+        _row_products.launch(work, grid, _THREADS, planes, plane, weights, rows, columns, length, dilation[1], products)
         layout = (work.upload(windows.sweeps), len(windows.sweeps), windows.blocks, windows.count, total)
         args = (products, plane, *layout, rows, *step, dilation[0], model.bias, *target)
         _margins.launch(work, (blocks_for(total, _THREADS), 1), _THREADS, *args)
@@ -193,8 +178,6 @@ def detect_windows(
     def run(found: hits.HitList) -> None:
         with Work(blocks.stream) as work:
             images = math.prod(blocks.shape[:-3])
-            append_hits(
-                work, _planes(work, blocks), images, model, windows, threshold, found, (0, windows.count)
-            )
+            append_hits(work, _planes(work, blocks), images, model, windows, threshold, found, (0, windows.count))
 
     return hits.collect(blocks.stream, run)[:2]

@@ -83,9 +83,7 @@ class Detector:
         for model in self._models:
             pyramid = _Pyramid(
                 model.spec,
-                model.spec.block_stride
-                if stride is None
-                else arguments.pair(stride, "stride", highest=MAX_SIDE),
+                model.spec.block_stride if stride is None else arguments.pair(stride, "stride", highest=MAX_SIDE),
                 _own_border(model) if border is None else arguments.pair(border, "border", 0, 4096),
                 *_scale_range(model, min_height, max_height),
             )
@@ -152,8 +150,7 @@ class Detector:
 
     def _levels(self, shape: Pair, pyramid: _Pyramid, models: list[Model]) -> tuple[Pair, ...]:
         least = [
-            max(min(model.window_shape[axis] for model in models) - 2 * pyramid.border[axis], 1)
-            for axis in (0, 1)
+            max(min(model.window_shape[axis] for model in models) - 2 * pyramid.border[axis], 1) for axis in (0, 1)
         ]
         levels: list[Pair] = []
         while True:
@@ -180,9 +177,7 @@ def _own_border(model: Model) -> Pair:
 def _scale_range(model: Model, min_height: float | None, max_height: float | None) -> tuple[float, float]:
     _, top, _, bottom = model.object_xyxy
     native = bottom - top
-    lowest = (
-        (model.min_height or native) if min_height is None else arguments.positive(min_height, "min_height")
-    )
+    lowest = (model.min_height or native) if min_height is None else arguments.positive(min_height, "min_height")
     if lowest * MAX_ENLARGEMENT < native:
         raise ValueError(
             f"min_height must be at least {native / MAX_ENLARGEMENT:g} for {model.name}, whose object is "
@@ -198,9 +193,7 @@ def _object_boxes(hits: Hits, model: Model, shape: Pair, levels: tuple[Pair, ...
     limits = np.array([shape[1], shape[0]] * 2)
     scales = limits / np.array(levels).reshape(-1, 2)[:, [1, 0, 1, 0]]
     corners = np.stack([hits.left, hits.top] * 2, axis=1)
-    return np.minimum(np.maximum((corners + model.object_xyxy) * scales[hits.level], 0), limits).astype(
-        np.float32
-    )
+    return np.minimum(np.maximum((corners + model.object_xyxy) * scales[hits.level], 0), limits).astype(np.float32)
 
 
 def _probability(margins: Any) -> Any:

@@ -12,9 +12,7 @@ from visionops.ops.outputs import produce
 from visionops.spec import HogSpec, require_spec
 
 
-def hog_blocks(
-    images: Any, spec: HogSpec = HogSpec(), *, channel_axis: ChannelAxis = ..., out: Any = None
-) -> Any:
+def hog_blocks(images: Any, spec: HogSpec = HogSpec(), *, channel_axis: ChannelAxis = ..., out: Any = None) -> Any:
     """Compute the normalised HOG blocks of Dalal and Triggs (2005), in OpenCV's arithmetic.
 
     Parameters
@@ -58,26 +56,18 @@ def hog(images: Any, spec: HogSpec = HogSpec(), *, channel_axis: ChannelAxis = .
     """
     source, view = _read(images, spec, channel_axis)
     shape = (*view.shape[:-3], math.prod(spec.block_grid(view.shape[-3:-1])) * spec.block_length)
-    return produce(
-        source, None, shape, np.float32, lambda out: source.backend.hog_blocks(view, spec, (0, 0), out)
-    )
+    return produce(source, None, shape, np.float32, lambda out: source.backend.hog_blocks(view, spec, (0, 0), out))
 
 
 def padded_blocks(source: Operand, view: View, spec: HogSpec, padding: Pair, out: Any = None) -> Any:
     """Return the blocks of (..., rows, columns, channels) `view`, mirrored outward by `padding`."""
     rows, columns = view.shape[-3:-1]
-    shape = (
-        *view.shape[:-3],
-        *spec.block_grid((rows + 2 * padding[0], columns + 2 * padding[1])),
-        spec.block_length,
-    )
+    shape = (*view.shape[:-3], *spec.block_grid((rows + 2 * padding[0], columns + 2 * padding[1])), spec.block_length)
 
     def fill(target: View) -> None:
         source.backend.hog_blocks(view, spec, padding, target)
 
-    return produce(
-        source, out, shape, np.float32, fill, may_fail=view.dtype.kind == "f" and not source.on_gpu
-    )
+    return produce(source, out, shape, np.float32, fill, may_fail=view.dtype.kind == "f" and not source.on_gpu)
 
 
 def _read(images: Any, spec: HogSpec, channel_axis: ChannelAxis) -> tuple[Operand, View]:

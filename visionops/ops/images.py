@@ -27,9 +27,7 @@ def resolve_axis(rank: int, channel_axis: ChannelAxis, name: str) -> int | None:
     if channel_axis is None:
         return None
     if rank == 2:
-        raise ValueError(
-            f"channel_axis needs at least 3 axes, but {name} has 2; leave it out for a grey image"
-        )
+        raise ValueError(f"channel_axis needs at least 3 axes, but {name} has 2; leave it out for a grey image")
     return arguments.integer(channel_axis, "channel_axis", -rank, rank - 1) % rank
 
 
@@ -66,7 +64,8 @@ def photos(images: Operand, batched: bool, name: str) -> View:
         need = "a batch of images" if batched else "one image"
         other = "detect takes one image" if batched else "detect_batch takes several"
         raise ValueError(
-            f"{name} must be {need}, grey or with 1, 3 or 4 channels first or last, got shape {images.view.shape}; {other}"
+            f"{name} must be {need}, grey or with 1, 3 or 4 channels first or last, "
+            f"got shape {images.view.shape}; {other}"
         )
     view = channels_last(images, axis, name)
     if batched and view.shape[-1] != 4:

@@ -39,9 +39,7 @@ def nms(detections: Detections, overlap: float = OVERLAP, *, relative_to: str = 
     order = np.argsort(-detections.scores, kind="stable")
     boxes = detections.boxes_xyxy[order]
     if not (np.isfinite(boxes).all() and (boxes[:, 2:] >= boxes[:, :2]).all()):
-        raise ValueError(
-            "boxes_xyxy must be finite, with right >= left and bottom >= top; are they (x, y, w, h)?"
-        )
+        raise ValueError("boxes_xyxy must be finite, with right >= left and bottom >= top; are they (x, y, w, h)?")
     if np.isnan(detections.scores).any():
         raise ValueError("scores must not be NaN")
     return detections[order[suppress(boxes, detections.class_ids[order], overlap, relative_to == "union")]]

@@ -28,9 +28,7 @@ def produce(
             fill(result.view)
         if source.library == "numba":
             # Other libraries may reuse a dropped array's memory without waiting for our stream.
-            result.array._visionops_source = (
-                source.array if type(source.array) is not type(result.array) else None
-            )
+            result.array._visionops_source = source.array if type(source.array) is not type(result.array) else None
         return result.array
 
     target = _checked(source, out, shape, np.dtype(dtype))
@@ -69,9 +67,7 @@ def _checked(source: Operand, out: Any, shape: tuple[int, ...], dtype: np.dtype[
     for stride, length in sorted(zip(map(abs, view.strides), shape, strict=True)):
         if length > 1 and view.size:
             if stride < reach:
-                raise ValueError(
-                    f"out must not overlap itself, as a broadcast array does; got strides {view.strides}"
-                )
+                raise ValueError(f"out must not overlap itself, as a broadcast array does; got strides {view.strides}")
             reach += stride * (length - 1)
     return target
 

@@ -51,9 +51,7 @@ def resize(images: Any, shape: Pair, *, channel_axis: ChannelAxis = ...) -> Any:
     resized = (*view.shape[:-3], *size, view.shape[-1])
     if axis is None or axis != rank - 2:
         result = resized if axis == rank - 1 else resized[:-1]
-        return produce(
-            source, None, result, view.dtype, lambda out: source.backend.resize(view, reshape(out, resized))
-        )
+        return produce(source, None, result, view.dtype, lambda out: source.backend.resize(view, reshape(out, resized)))
 
     def fill(out: View) -> None:
         staged = source.empty(resized, view.dtype)

@@ -46,9 +46,7 @@ def scan(
     results = []
     for index, (indices, margins) in enumerate(found):
         if np.isnan(margins).any():
-            raise ValueError(
-                f"the weights of {models[index].name} are so large that a margin overflowed float32"
-            )
+            raise ValueError(f"the weights of {models[index].name} are so large that a margin overflowed float32")
         hits = Hits(*plan.locate(index, indices), margins)
         if plan.cuts_columns:
             order = np.lexsort((hits.left, hits.top, hits.level, hits.image))

@@ -86,9 +86,7 @@ def detect_windows(
             continue
         indices, margins = source.backend.detect_windows(source.view, model, windows, lowest)
         if np.isnan(margins).any():
-            raise ValueError(
-                "blocks must be finite, but a window scored NaN; were some pixels NaN or outside 0..1?"
-            )
+            raise ValueError("blocks must be finite, but a window scored NaN; were some pixels NaN or outside 0..1?")
         image, index = np.divmod(indices, windows.count)
         top, left = np.multiply(
             np.divmod(index, columns), np.multiply(windows.spacing.step, model.spec.block_stride)[:, None]
@@ -122,23 +120,17 @@ def _read(blocks: Any) -> Operand:
     if source.view.dtype != np.float32:
         raise TypeError(f"blocks must be float32, got {source.view.dtype}")
     if source.view.ndim < 3:
-        raise ValueError(
-            f"blocks must be shaped (..., block rows, block columns, n), got {source.view.shape}"
-        )
+        raise ValueError(f"blocks must be shaped (..., block rows, block columns, n), got {source.view.shape}")
     return source
 
 
 def _windows(source: Operand, model: Model, stride: Pair | int | None) -> tuple[pyramid.Windows, Pair]:
     rows, columns, length = source.view.shape[-3:]
     if length != model.weights.shape[2]:
-        raise ValueError(
-            f"{model.name} has {model.weights.shape[2]} weights a block, but blocks has {length} values"
-        )
+        raise ValueError(f"{model.name} has {model.weights.shape[2]} weights a block, but blocks has {length} values")
     pitch = model.spec.block_stride
     pixels = pitch if stride is None else arguments.pair(stride, "stride", highest=pyramid.MAX_SIDE)
     if pixels[0] % pitch[0] or pixels[1] % pitch[1]:
-        raise ValueError(
-            f"stride must be a multiple of the block stride {size_text(pitch)}, got {size_text(pixels)}"
-        )
+        raise ValueError(f"stride must be a multiple of the block stride {size_text(pitch)}, got {size_text(pixels)}")
     step = (pixels[0] // pitch[0], pixels[1] // pitch[1])
     return pyramid.grid_windows((rows, columns), model.window_blocks, step)

@@ -1,0 +1,6 @@
+"""``python -m visionops``."""
+
+from visionops.cli import app
+
+if __name__ == "__main__":
+    app(prog_name="visionops")
