@@ -21,7 +21,7 @@ REPLICATE = 1
 L2_HYS, L2, L1, L1_SQRT = (NORMS.index(name) for name in ("l2-hys", "l2", "l1", "l1-sqrt"))
 # OpenCV adds these outside the square root: the first once per value in the block, the second after the cap.
 NORM_EPSILON = 0.1
-RENORM_EPSILON = np.float32(1e-3)
+RENORM_EPSILON = 1e-3
 
 # Resampling overshoots, so float pixels this far outside 0..1 are clipped rather than refused.
 LOWEST_FLOAT_PIXEL = -0.5

@@ -21,7 +21,7 @@ _REACH = 12  # the pixels of a block that feed one cell, along either axis
 
 _PASS_BINS = 32
 _PASS_SUMS = _PASS_BINS * GENERAL_THREADS
-_EPSILON = float32(rules.NORM_EPSILON)
+_EPSILON, _RENORM_EPSILON = float32(rules.NORM_EPSILON), float32(rules.RENORM_EPSILON)
 
 
 @device_function
@@ -39,7 +39,7 @@ def _normalise(values: Items, start: int, step: int, length: int, norm: int, cli
             value = clip if value > clip else value  # not min, which would drop a NaN
             values[start + i * step] = value
             total += value * value
-        scale = float32(1) / (float32(math.sqrt(total)) + rules.RENORM_EPSILON)
+        scale = float32(1) / (float32(math.sqrt(total)) + _RENORM_EPSILON)
     for i in range(length):
         value = values[start + i * step] * scale
         values[start + i * step] = float32(math.sqrt(value)) if norm == rules.L1_SQRT else value
