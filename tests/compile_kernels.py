@@ -13,6 +13,7 @@ from numba.cuda import dispatcher
 import visionops as vo
 from tests import simulator
 from visionops.cuda import runtime
+from visionops.ops.arrays import cuda_module, operand
 
 CAPABILITY = (8, 0)
 
@@ -32,10 +33,20 @@ def main(folder):
         vo.resize(planes, (5, 5), channel_axis=0)
         vo.hog_blocks(planes, vo.HogSpec(bins=5), channel_axis=0)
         vo.score_windows(vo.hog_blocks(planes, channel_axis=0), model)
+    for dtype in ("bool", "int16", "float16", "float32", "float64"):
+        array = simulator.Array((2, 3), dtype)
+        vo.minmax(array, batch_dims=0)
+        vo.pad(array, 1)
+        vo.const(array, dtype="float16")
+        vo.const(array, (2, 2, 3))
+    cuda_module("const").all_whole(operand(array, "array").view)
+    for dtype in ("float16", "float32", "float64"):
+        for length, inner in ((10, 1), (21, 64), (40, 1), (1000, 1), (10**5, 1), (1000, 2)):
+            vo.softmax(simulator.Array((length, inner), dtype), 0)
     for number, (function, signature) in enumerate(launched):
         ptx, _ = cuda.compile_ptx(function, signature, cc=CAPABILITY)
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
-        dtypes = "_".join(str(kind.dtype) for kind in signature if hasattr(kind, "dtype"))
+        dtypes = "_".join(str(kind.dtype)[:14] for kind in signature if hasattr(kind, "dtype"))
         Path(folder, f"{name}-{dtypes}-{number}.ptx").write_text(ptx)
 
 

@@ -106,3 +106,33 @@ def nms(boxes, scores, class_ids, overlap, by_union=False):
         if not np.any((shared > overlap * whole) & (class_ids[kept] == class_ids[i])):
             kept.append(i)
     return kept
+
+
+def log_softmax(x, axis):
+    """In extended precision, where the platform has it."""
+    with np.errstate(all="ignore"):
+        below = x.astype(np.longdouble) - x.max(axis=axis, keepdims=True)
+        return below - np.log(np.exp(below).sum(axis=axis, keepdims=True))
+
+
+def pad(x, widths, mode, value=0):
+    """numpy.pad, after negative widths have cropped."""
+    kept = x[
+        tuple(
+            slice(max(-before, 0), max(size + min(after, 0), 0))
+            for size, (before, after) in zip(x.shape, widths, strict=True)
+        )
+    ]
+    return np.pad(kept, np.maximum(widths, 0), mode, **({"constant_values": value} if mode == "constant" else {}))
+
+
+def from_bfloat16(bits):
+    return (bits.astype(np.uint32) << 16).view(np.float32)
+
+
+def to_bfloat16(values):
+    """Round to eight significant bits, ties to even."""
+    with np.errstate(all="ignore"):
+        place = np.maximum(np.frexp(values.astype(float))[1], -125) - 8
+        rounded = np.ldexp(np.rint(np.ldexp(values.astype(float), -place)), place).astype(np.float32)
+    return (rounded.view(np.uint32) >> 16).astype(np.uint16)

@@ -4,6 +4,7 @@ Allocations start poisoned, and a kernel that reaches outside one raises.
 """
 
 import bisect
+import contextlib
 import sys
 import threading
 import time
@@ -12,12 +13,15 @@ import weakref
 
 import numpy as np
 
+from tests.reference import from_bfloat16, to_bfloat16
+
 _starts = []
 _allocations = weakref.WeakValueDictionary()
 
 
 def allocate(size):
-    memory = np.full(max(size, 1), 0xFF, np.uint8)  # NaN as a float, -1 as an integer
+    raw = np.full(max(size, 1) + 16, 0xFF, np.uint8)  # NaN as a float, -1 as an integer
+    memory = raw[-raw.ctypes.data % 16 :][: max(size, 1)]
     start = memory.ctypes.data
     live = [other for other in _starts if other in _allocations]
     _allocations[start] = memory
@@ -55,22 +59,41 @@ class _Items:
     """A pointer, as a kernel sees it."""
 
     def __init__(self, pointer):
-        if pointer.address:
-            memory, offset = _locate(pointer.address)
-            size = pointer.dtype.itemsize
-            self.items, self.first = memory[: len(memory) // size * size].view(pointer.dtype), offset // size
+        self.address, self.dtype = pointer
+        assert self.address % self.dtype.itemsize == 0
 
-    def _place(self, index):
-        place = self.first + int(index)
-        if place < 0:
-            raise IndexError(f"item {place} is before the allocation")
-        return place
+    def span(self, index, count):
+        size = self.dtype.itemsize
+        memory, offset = _locate(self.address)
+        start = offset + int(index) * size
+        if not 0 <= start <= len(memory) - count * size:
+            raise IndexError(f"item {index} is outside the allocation")
+        return memory[start : start + count * size].view(self.dtype)
+
+    def pack(self, index, count):
+        assert (self.address + int(index) * self.dtype.itemsize) % min(count * self.dtype.itemsize, 16) == 0
+        return self.span(index, count)
 
     def __getitem__(self, index):
-        return self.items[self._place(index)]
+        return self.span(index, 1)[0]
 
     def __setitem__(self, index, value):
-        self.items[self._place(index)] = value
+        self.span(index, 1)[:] = np.asarray(value).astype(self.dtype)
+
+
+def _read(source, index, values, start, count):
+    items = source.pack(index, count)
+    if items.dtype.names:
+        items = items.view(np.float16) if items.dtype.names == ("float16",) else from_bfloat16(items.view(np.uint16))
+    values[start : start + count] = items
+
+
+def _write(target, index, values, start, count):
+    items, given = target.pack(index, count), values[start : start + count]
+    if items.dtype.names == ("bfloat16",):
+        items.view(np.uint16)[:] = to_bfloat16(given)
+    else:
+        (items.view(np.float16) if items.dtype.names else items)[:] = given
 
 
 def replace_driver(runtime, launch):
@@ -96,6 +119,7 @@ def replace_driver(runtime, launch):
     work.allocate, work.clear, work.write, work.read = allocate_items, clear, write, read
     work.wait = work.follow = work.reserve = lambda self, *args: None
     runtime.current_device = runtime.device_of = lambda *args: 0
+    runtime.is_pinned = lambda array: False
     runtime.new_array = lambda shape, dtype, stream, like: Array(shape, dtype)
     runtime.Kernel.launch = launch
 
@@ -106,10 +130,40 @@ def _simulate(kernel, work, grid, threads, *args):
     assert 0 < grid[0] < 2**31
     assert 0 < grid[1] < 2**16
     values = [
-        _Items(arg) if scalar is None else np.dtype(scalar[1]).type(scalar[1](arg).value)
-        for arg, scalar in zip(args, kernel._scalars, strict=True)
+        _Items(arg) if scalar is None else np.dtype(scalar[0].name).type(arg)
+        for arg, scalar in zip(args, kernel._scalars, strict=False)
     ]
-    cuda.jit(kernel.function)[grid, threads](*values)
+    tables = [tuple(map(np.int64, table)) for table in args[len(values) :]]
+
+    def quietly(*args):
+        with np.errstate(all="ignore"):
+            kernel.function(*args)
+
+    cuda.jit(quietly)[grid, threads](*values, *tables)
+
+
+def _high_product(a, b):
+    return (int(a) % 2**64) * (int(b) % 2**64) >> 64
+
+
+def _shuffle_xor(module, mask, value, distance):
+    """It waits for the whole block, so all its threads must call. Two sets of slots spare a second wait."""
+    thread = threading.current_thread()
+    thread.turn = turn = not getattr(thread, "turn", False)
+    slots = vars(module).setdefault("slots", {})
+    slots[turn, thread.thread_id] = value
+    thread.syncthreads()
+    return slots[turn, thread.thread_id ^ distance]
+
+
+class _Cuda:
+    """The simulator swaps a module's `cuda` on each call of a device function, which its threads race over."""
+
+    def __getattr__(self, name):
+        from numba import cuda
+        from numba.cuda.simulator import kernel
+
+        return getattr(kernel._get_kernel_context() or cuda, name)
 
 
 def _fma(module, a, b, c):
@@ -122,18 +176,25 @@ def install():
     from numba.cuda.simulator import kernel, kernelapi
 
     cuda.libdevice = sys.modules["numba.cuda.libdevice"] = types.SimpleNamespace(
-        fmul_rn=np.multiply, fsqrt_rn=np.sqrt, floorf=np.floor, fast_fdividef=np.divide
+        fmul_rn=np.multiply,
+        fsqrt_rn=np.sqrt,
+        floorf=np.floor,
+        fast_fdividef=np.divide,
+        floor=np.floor,
+        umul64hi=_high_product,
     )
     kernelapi.FakeCUDAModule.fma = _fma
+    kernelapi.FakeCUDAModule.shfl_xor_sync = _shuffle_xor
+    kernel.swapped_cuda_module = lambda function, module: contextlib.nullcontext()
 
     lock = threading.Lock()
 
     def shared_array(shared, shape, dtype, alignment=None):
         caller = sys._getframe(1)
         with lock:
-            key = (caller.f_code, caller.f_lineno, *threading.current_thread().blockIdx)
+            key = (caller.f_code, caller.f_lasti, *threading.current_thread().blockIdx)
             if key not in shared._allocations:
-                shared._allocations[key] = np.full(shape, np.nan, dtype)
+                shared._allocations[key] = np.full(shape, np.nan if np.dtype(dtype).kind == "f" else -1, dtype)
             return shared._allocations[key]
 
     kernelapi.FakeCUDAShared.array = shared_array
@@ -142,7 +203,10 @@ def install():
     is_alive = kernel.BlockThread.is_alive
     kernel.BlockThread.is_alive = lambda thread: time.sleep(0) or is_alive(thread)
 
-    from visionops.cuda import runtime
+    from visionops.cuda import access, runtime
 
-    runtime.carray = lambda pointer, length: pointer.items[pointer.first :][:length]
+    access.read, access.write = _read, _write
+    runtime.cuda = _Cuda()
+    runtime.device_function = lambda function: function
+    runtime.carray = lambda pointer, length: pointer.span(0, length)
     replace_driver(runtime, _simulate)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import visionops as vo
 
@@ -17,6 +18,13 @@ DATA = Path(os.environ.get("VISIONOPS_DATA", ROOT.parent / "shared" / "data"))
 SIMULATED = os.environ["NUMBA_ENABLE_CUDASIM"] == "1"
 BLOCK_TOLERANCE = 1e-5
 SCORE_TOLERANCE = 1e-4
+REAL_DTYPES = [
+    "bool",
+    *(f"{kind}int{bits}" for kind in ("", "u") for bits in (8, 16, 32, 64)),
+    "float16",
+    "float32",
+    "float64",
+]
 
 needs_gpu = pytest.mark.skipif(SIMULATED, reason="needs a GPU")
 
@@ -51,7 +59,7 @@ class Device:
         """Return `array` on this device, with the same strides."""
         if self.name == "cpu":
             return array
-        if array.flags.c_contiguous and array.flags.writeable:
+        if not array.size or (array.flags.c_contiguous and array.flags.writeable):
             return vo.to_device(array)
         low, high = np.lib.array_utils.byte_bounds(array)
         lowest = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
@@ -68,6 +76,37 @@ class Device:
     def get(self, array):
         assert isinstance(array, np.ndarray) == (self.name == "cpu"), "the result is on the wrong device"
         return vo.to_host(array)
+
+
+def assert_filled(device, function, x, expected, shift=0, compare=None):
+    """Call `function(x, out)` with both arrays `shift` items off alignment, and `out` poisoned between guards."""
+    source = np.zeros(shift + x.size, x.dtype)
+    source[shift:] = x.ravel()
+    memory = np.full((32 + shift + expected.size) * expected.itemsize, 0xA5, np.uint8).view(expected.dtype)
+    start, stop = 16 + shift, 16 + shift + expected.size
+    (given,) = device.put_views(source, source[shift:].reshape(x.shape))
+    out, whole = device.put_views(memory, memory[start:stop].reshape(expected.shape), memory)
+    assert function(given, out) is out
+    whole = device.get(whole)
+    assert (np.delete(whole, np.s_[start:stop]).view(np.uint8) == 0xA5).all(), "the guards were overwritten"
+    (compare or assert_same_bits)(whole[start:stop].reshape(expected.shape), expected)
+
+
+def assert_same_bits(found, expected):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    if found.tobytes() != expected.tobytes():
+        assert_array_equal(found, expected)
+        assert found.dtype.char in "gG", "equal values have different bits"  # long doubles have unused bytes
+
+
+def random_items(rng, shape, dtype):
+    """Values over the whole range of an integer dtype, or floats of many sizes."""
+    dtype = np.dtype(dtype)
+    if dtype.kind in "biu":
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
+    values = rng.normal(size=shape) * 10 ** rng.uniform(-6, 3, shape)
+    return np.asarray(values * (1 - 2j) if dtype.kind == "c" else values).astype(dtype)
 
 
 def layouts(array):

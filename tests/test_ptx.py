@@ -1,13 +1,10 @@
 """The simulator runs code that the compiler rejects, so every kernel is also compiled."""
 
-import importlib
-import pkgutil
+import re
 
 import pytest
 
-import visionops.cuda
-from tests.support import run_python
-from visionops.cuda.runtime import Kernel
+from tests.support import ROOT, run_python
 
 # These work in float64 on purpose: tap positions, and pixels whose scaling must round once.
 MAY_USE_FLOAT64 = ("gradient._plan", "resize._plan", "pixels._convert")
@@ -22,10 +19,9 @@ def compiled(tmp_path_factory):
 
 def test_every_kernel_compiles(compiled):
     kernels = {
-        f"{module.name}.{value.function.__name__}"
-        for module in pkgutil.iter_modules(visionops.cuda.__path__)
-        for value in vars(importlib.import_module(f"visionops.cuda.{module.name}")).values()
-        if isinstance(value, Kernel) and value.function.__module__.endswith(module.name)
+        f"{path.stem}.{name}"
+        for path in (ROOT / "visionops" / "cuda").glob("*.py")
+        for name in re.findall(r"@kernel\s+def (\w+)", path.read_text())
     }
     assert {name for name, _, _ in compiled} == kernels
 

@@ -13,8 +13,8 @@ from visionops import pyramid, rules
 from visionops.ops.arrays import operand
 from visionops.ops.scan import scan
 
-OPENCV = pyramid.Sampling(rules.OPENCV_LINEAR, rules.MIRROR)
-NATIVE = pyramid.Sampling(rules.AREA, rules.REPLICATE)
+OPENCV = pyramid.Sampling(rules.OPENCV_LINEAR, rules.REFLECT)
+NATIVE = pyramid.Sampling(rules.AREA, rules.EDGE)
 
 
 def every_window(device, images, levels, models, stride, padding, sampling):

@@ -4,9 +4,13 @@ from visionops.detection.builtin import detect_people, load_model
 from visionops.detection.detector import Detector
 from visionops.detections import Detections
 from visionops.model import Model
+from visionops.ops.const import const
 from visionops.ops.hog import hog, hog_blocks
+from visionops.ops.minmax import minmax
 from visionops.ops.nms import nms
+from visionops.ops.pad import pad
 from visionops.ops.resize import resize
+from visionops.ops.softmax import log_softmax, softmax
 from visionops.ops.transfer import to_device, to_host
 from visionops.ops.windows import detect_windows, score_windows
 from visionops.spec import HogSpec
@@ -18,14 +22,19 @@ __all__ = [
     "Detector",
     "HogSpec",
     "Model",
+    "const",
     "detect_people",
     "detect_windows",
     "hog",
     "hog_blocks",
     "load_model",
+    "log_softmax",
+    "minmax",
     "nms",
+    "pad",
     "resize",
     "score_windows",
+    "softmax",
     "to_device",
     "to_host",
 ]

@@ -10,7 +10,7 @@ Pair = tuple[int, int]
 
 def integer(value: Any, name: str, lowest: int = 1, highest: int = 2**31 - 1) -> int:
     """Return `value` as an int within ``lowest..highest``."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     number = operator.index(value)
     if not lowest <= number <= highest:

@@ -30,9 +30,10 @@ def compile_variant(
 
     `target` describes whatever else the code depends on, such as the options of `jit` and the processor.
     """
-    digest = hashlib.sha256(_sources(backend) + repr((list(map(str, signature)), target)).encode())
-    variant = types.FunctionType(function.__code__, function.__globals__, function.__name__)
-    variant.__qualname__ = f"{function.__qualname__}_{digest.hexdigest()[:16]}"
+    constants = [cell.cell_contents for cell in function.__closure__ or ()]
+    digest = hashlib.sha256(_sources(backend) + repr((list(map(str, signature)), constants, target)).encode())
+    variant = types.FunctionType(function.__code__, function.__globals__, function.__name__, None, function.__closure__)
+    variant.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
     dispatcher = jit(variant)
     with contextlib.suppress(RuntimeError):  # no writable folder: every process compiles for itself
         dispatcher.enable_caching()

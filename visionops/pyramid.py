@@ -80,7 +80,7 @@ class Sampling(NamedTuple):
     """How a level's pixels come from the image; the values are those of `visionops.rules`."""
 
     resampling: int = rules.AREA
-    border: int = rules.MIRROR
+    border: int = rules.REFLECT
 
 
 class Spacing(NamedTuple):

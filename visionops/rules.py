@@ -14,9 +14,10 @@ from visionops.spec import NORMS
 AREA = 0  # the mean over each output pixel's footprint when shrinking, linear when enlarging
 OPENCV_LINEAR = 1  # INTER_LINEAR_EXACT: two taps in 256ths, and the result rounded to a whole number
 
-# What lies outside a level.
-MIRROR = 0
-REPLICATE = 1
+# What lies beyond the ends of an axis, by the names of numpy.pad.
+BORDERS = ("constant", "edge", "reflect", "symmetric", "wrap")
+CONSTANT, EDGE, REFLECT, SYMMETRIC, WRAP = range(len(BORDERS))
+ENDLESS = 2**62
 
 L2_HYS, L2, L1, L1_SQRT = (NORMS.index(name) for name in ("l2-hys", "l2", "l1", "l1-sqrt"))
 # OpenCV adds these outside the square root: the first once per value in the block, the second after the cap.
@@ -51,15 +52,24 @@ def arctangent(t: Any) -> Any:
     return (_C3 * square + _C1) * t + (_C7 * square + _C5) * (square * square * t)
 
 
-def inside(index: int, length: int, border: int) -> int:
-    """Return the index within ``0..length`` whose sample stands at `index`."""
+def border_run(index: int, length: int, border: int) -> tuple[int, int, int]:
+    """Return which of `length` samples stands at `index`, or -1 for the constant.
+
+    With it come the step to the sample at the next index, and for how many indices that step holds.
+    """
     if 0 <= index < length:
-        return index
-    if border == REPLICATE or length == 1:
-        return 0 if index < 0 else length - 1
-    period = 2 * length - 2
-    index = abs(index) % period
-    return index if index < length else period - index
+        return index, 1, length - index
+    if border == CONSTANT:
+        return -1, 0, -index if index < 0 else ENDLESS
+    if border == EDGE or length == 1:
+        return (0, 0, -index) if index < 0 else (length - 1, 0, ENDLESS)
+    period = length if border == WRAP else 2 * length if border == SYMMETRIC else 2 * length - 2
+    phase = index + period if index < 0 else index - period if index >= period else index
+    if not 0 <= phase < period:  # only a border wider than the axis pays for a division
+        phase %= period
+    if phase < length:
+        return phase, 1, length - phase
+    return period - phase - (1 if border == SYMMETRIC else 0), -1, period - phase
 
 
 def taps(index: int, source: int, target: int, resampling: int) -> Taps:

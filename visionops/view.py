@@ -1,5 +1,6 @@
 """Plain descriptions of GPU memory, which can be made and reshaped without a driver."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -46,21 +47,25 @@ class DeviceView(NamedTuple):
 
     @property
     def contiguous(self) -> bool:
-        expected = self.dtype.itemsize
-        for length, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if length != 1 and stride != expected:
-                return False
-            expected *= length
-        return True
+        return _extent(self.shape, self.strides, self.dtype.itemsize)[0]
 
     @property
     def bounds(self) -> tuple[int, int]:
         """The lowest address in use, and the one after the highest."""
-        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-        return self.address + low, self.address + high + self.dtype.itemsize
+        _, low, high = _extent(self.shape, self.strides, self.dtype.itemsize)
+        return self.address + low, self.address + high
 
 
+@functools.lru_cache(maxsize=256)
+def _extent(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[bool, int, int]:
+    """Return whether a layout is C order, and the bytes that it spans about its first item."""
+    axes = list(zip(shape, strides, contiguous_strides(shape, itemsize), strict=True))
+    reaches = [(length - 1) * stride for length, stride, _ in axes]
+    contiguous = all(length == 1 or stride == packed for length, stride, packed in axes)
+    return contiguous, sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + itemsize
+
+
+@functools.lru_cache(maxsize=256)
 def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     """Return the strides of a C-ordered array."""
     strides = [itemsize] * len(shape)

@@ -22,7 +22,7 @@ from visionops.ops.scan import Hits, scan
 from visionops.spec import HogSpec
 
 MAX_LEVELS = 4096
-_SAMPLING = pyramid.Sampling(rules.OPENCV_LINEAR, rules.MIRROR)
+_SAMPLING = pyramid.Sampling(rules.OPENCV_LINEAR, rules.REFLECT)
 
 
 def HOGDescriptor_getDefaultPeopleDetector() -> NDArray[np.float32]:

@@ -2,9 +2,26 @@
 
 import numpy as np
 
+from visionops import dtypes
+from visionops.axes import map_axes
+from visionops.cpu.gather import gather
 from visionops.cpu.kernel import Array
 
 
 def copy(source: Array, target: Array) -> None:
     """Copy between arrays of one shape and dtype, in any layouts."""
-    np.copyto(target, source)
+    if not target.flags.c_contiguous:
+        np.copyto(target, source)
+        return
+    mapping = map_axes(source.shape, source.strides, source.itemsize)
+    word = dtypes.UNSIGNED[mapping.word]
+    gather(source, word, mapping, np.empty(0, word), target.ravel().view(word))
+
+
+def contiguous(array: Array) -> Array:
+    """Return `array` in C order, copied if need be."""
+    if array.flags.c_contiguous:
+        return array
+    packed = np.empty(array.shape, array.dtype)
+    copy(array, packed)
+    return packed

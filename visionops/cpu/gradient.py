@@ -3,23 +3,10 @@
 import numpy as np
 
 from visionops import rules
+from visionops.cpu.access import load, store
 from visionops.cpu.kernel import Array, helper
 from visionops.cpu.sampling import Columns, blend_channels, blend_grey
-from visionops.cpu.simd import (
-    LANES,
-    Vec,
-    absolute,
-    floor,
-    fma,
-    lane_numbers,
-    load,
-    maximum,
-    minimum,
-    select,
-    splat,
-    sqrt,
-    store,
-)
+from visionops.cpu.simd import LANES, Vec, absolute, floor, fma, lane_numbers, maximum, minimum, select, splat, sqrt
 
 arctangent = helper(rules.arctangent)
 

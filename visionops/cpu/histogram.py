@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from visionops import rules
+from visionops.cpu.access import item, load, load4, store, store4
 from visionops.cpu.kernel import Array, helper
-from visionops.cpu.simd import LANES, fma, item, lane_numbers, load, load4, minimum, select, splat, sqrt, store, store4
+from visionops.cpu.simd import LANES, fma, lane_numbers, minimum, select, splat, sqrt
 from visionops.spec import NORMS, HogSpec
 
 TARGETS = 4

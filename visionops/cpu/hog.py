@@ -227,7 +227,7 @@ def _sample(
 ) -> None:
     """Put a row of the level into a slot of the ring."""
     row_items = job.columns * job.channels
-    level_row = sampling.inside(row, piece.level_rows, rule.border)
+    level_row = sampling.border_run(row, piece.level_rows, rule.border)[0]
     run = sampling.taps(level_row, job.rows, piece.level_rows, rule.resampling)
     ahead = job.rows // piece.level_rows + 1
     sampling.blend_rows(pixels, image * job.rows * row_items, row_items, run, ahead, columns, line)

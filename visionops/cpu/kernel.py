@@ -72,10 +72,13 @@ class Routine:
 
     def _variant(self, parallel: bool, args: tuple[Any, ...]) -> Callable[..., Any]:
         key = (parallel, *[args[index].dtype for index in self._arrays])
-        if key not in self._variants:
-            with global_compiler_lock:
-                if key not in self._variants:
-                    self._variants[key] = self._compile(parallel, args)
+        try:
+            return self._variants[key]
+        except KeyError:
+            pass
+        with global_compiler_lock:
+            if key not in self._variants:
+                self._variants[key] = self._compile(parallel, args)
         return self._variants[key]
 
     def _compile(self, parallel: bool, args: tuple[Any, ...]) -> Callable[..., Any]:
@@ -102,6 +105,13 @@ class Kernel(Routine):
     depend on who runs it, which makes the output the same for any number of threads.
     """
 
+    def light(self, workers: int, *args: Any) -> None:
+        """Call a kernel that is quick to compile twice: a lone worker then skips the thread pool."""
+        if workers > 1:
+            return self(workers, *args)
+        args = (np.zeros(2, np.int64), 1, *args)
+        self._variant(False, args)(*args)
+
     def __call__(self, workers: int, *args: Any) -> None:
         queue = np.zeros(2, np.int64)
         if threads.numba_pool_is_safe():
@@ -124,7 +134,7 @@ routine = Routine
 
 def workers_for(tasks: int) -> int:
     """The workers to start for so many tasks."""
-    return max(min(threads.worker_count(), tasks), 1)
+    return min(threads.worker_count(), tasks) if tasks > 1 else 1
 
 
 def scratch(workers: int, length: int, dtype: Any = np.float32) -> Array:

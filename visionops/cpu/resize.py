@@ -6,8 +6,9 @@ import numpy as np
 from numba import prange
 
 from visionops.cpu import sampling
+from visionops.cpu.access import load, store, store4
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
-from visionops.cpu.simd import LANES, floor, load, store, store4
+from visionops.cpu.simd import LANES, floor
 from visionops.pyramid import Sampling
 
 _TASK_PIXELS = 1 << 14

@@ -6,10 +6,11 @@ The GPU sums the same taps in the same order, since one rounding can change whic
 from typing import Any, NamedTuple
 
 from visionops import rules
+from visionops.cpu.access import gather, gather4, item, load, prefetch, store
 from visionops.cpu.kernel import Array, helper
-from visionops.cpu.simd import LANES, Vec, fma, gather, gather4, item, load, prefetch, splat, store
+from visionops.cpu.simd import LANES, Vec, fma, splat
 
-inside = helper(rules.inside)
+border_run = helper(rules.border_run)
 taps = helper(rules.taps)
 
 _STEP = 4 * LANES
@@ -51,7 +52,7 @@ def plan_columns(
     """Fill the tables for `width` columns from `left` on, which may lie in the border."""
     depth, first, last = 0, source, 0
     for x in range(width):
-        run = taps(inside(left + x, target, sampling.border), source, target, sampling.resampling)
+        run = taps(border_run(left + x, target, sampling.border)[0], source, target, sampling.resampling)
         first, last = min(first, run.first), max(last, run.first + run.length)
         while depth < run.length:
             for place in range(depth * width, (depth + 1) * width):

@@ -1,10 +1,10 @@
 """An eight-lane vector type for Numba, as portable LLVM IR.
 
 Arithmetic and comparisons use the ordinary operators, with a scalar allowed on either side. Nothing is fused
-or reordered unless the kernel says `fma`. Memory access goes through flat arrays without wrap-around, and is
-checked when Numba's bounds checking is on.
+or reordered unless the kernel says `fma`. `visionops.cpu.access` loads and stores it.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from visionops.conversions import constant, shaped_like
 
 LANES = 8
 Vec = Any  # a vector exists only inside compiled code
@@ -34,13 +36,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
 
 
-def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(order)), order))
 
 
 def _spread(builder: Any, scalar: Any) -> Any:
     single = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, _INT32(0))
-    return _shuffle(builder, single, single, [0] * LANES)
+    return shuffle(builder, single, single, [0] * LANES)
 
 
 def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
@@ -148,149 +150,60 @@ def lane_numbers(typing_context: Any) -> Any:
     return Vector(types.float32)(), lambda context, builder, signature, values: numbers
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int) -> Any:
-    """Point at `count` items of a flat array."""
-    view = context.make_array(kind)(context, builder, array)
-    if context.enable_boundscheck:
-        # Numba's check lets negative indices through, so these are turned into one that is too large.
-        negative = builder.icmp_signed("<", index, index.type(0))
-        last = builder.select(negative, view.nitems, builder.add(index, index.type(count - 1)))
-        cgutils.do_boundscheck(context, builder, last, view.nitems)
-    pointer = builder.gep(view.data, [index], inbounds=True)
-    element = context.get_data_type(kind.dtype)
-    return pointer if count == 1 else builder.bitcast(pointer, ir.VectorType(element, count).as_pointer())
+@intrinsic
+def cast(typing_context: Any, vector: Any, like: Any) -> Any:
+    """A vector of floats in the precision of the float scalar `like`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emit = builder.fpext if like == types.float64 else builder.fptrunc
+        return emit(values[0], context.get_value_type(signature.return_type))
+
+    return Vector(like)(vector, like), generate
 
 
-def _read(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int) -> Any:
-    return builder.load(_address(context, builder, kind, array, index, count), align=kind.dtype.bitwidth // 8)
+def _across(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    def typer(typing_context: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            value = values[0]
+            for distance in (4, 2, 1):
+                other = shuffle(builder, value, value, [lane ^ distance for lane in range(LANES)])
+                value = combine(builder, value, other)
+            return builder.extract_element(value, _INT32(0))
+
+        return vector.dtype(vector), generate
+
+    return intrinsic(typer)
 
 
-def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
-    kind = context.get_value_type(Vector(target))
-    if source == target:
-        return value
-    if isinstance(source, types.Integer):  # unsigned pixels
-        return builder.sitofp(builder.zext(value, ir.VectorType(_INT32, LANES)), kind)
-    whole = builder.fptosi(value, ir.VectorType(_INT32, LANES))
-    return whole if target.bitwidth == 32 else builder.trunc(whole, kind)
+lane_sum = _across(ir.IRBuilder.fadd)
+lane_maximum = _across(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
 @intrinsic
-def item(typing_context: Any, array: Any, index: Any) -> Any:
-    """``array[index]`` without the test for a negative index."""
+def exp(typing_context: Any, x: Any) -> Any:
+    """e to a power of at most zero, within two last places. A result too small to be normal is zero; NaN stays."""
+    fraction, bias, degree = (23, 127, 7) if x.dtype == types.float32 else (52, 1023, 13)
+    # Its product with any exponent is exact. The second part is what it lacks of ln 2.
+    ln2_parts = (0.693359375, -2.1219444005469057e-4)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _read(context, builder, array, values[0], values[1], 1)
+        (power,) = values
 
-    return array.dtype(array, types.intp), generate
+        def multiply_add(a: Any, b: Any, c: Any) -> Any:
+            return _call(builder, "fmuladd", [constant(power, v) if isinstance(v, float) else v for v in (a, b, c)])
 
+        # Adding this rounds to a whole number, and leaves a biased exponent in the lowest bits.
+        rounder = 1.5 * 2**fraction + bias
+        shifted = multiply_add(power, 1 / math.log(2), rounder)
+        twos, rest = builder.fsub(shifted, constant(power, rounder)), power
+        for part in ln2_parts:
+            rest = multiply_add(twos, -part, rest)
+        series: Any = 1 / math.factorial(degree)
+        for term in reversed(range(degree)):
+            series = multiply_add(series, rest, 1 / math.factorial(term))
+        bits = builder.bitcast(shifted, shaped_like(power, ir.IntType(x.dtype.bitwidth)))
+        scale = builder.bitcast(builder.shl(bits, constant(bits, fraction)), power.type)
+        tiny = builder.fcmp_ordered("<", power, constant(power, (1 - bias) * math.log(2)))
+        return builder.select(tiny, constant(power, 0.0), builder.fmul(series, scale))
 
-@intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """Ask for the cache line of an item. The index may lie outside the array, since nothing is read."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
-        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
-        for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
-        builder.call(function, [address, for_reading, keep_close, is_data])
-
-    return types.void(array, types.intp), generate
-
-
-@intrinsic
-def load(typing_context: Any, array: Any, index: Any) -> Any:
-    """Eight items from `index` on. Unsigned integers arrive as float32."""
-    dtype = array.dtype if isinstance(array.dtype, types.Float) else types.float32
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value = _read(context, builder, array, values[0], values[1], LANES)
-        return _convert(context, builder, value, array.dtype, dtype)
-
-    return Vector(dtype)(array, types.intp), generate
-
-
-@intrinsic
-def store(typing_context: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Write eight items from `index` on. For an integer array they must be whole and within its range."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value = _convert(context, builder, values[2], vector.dtype, array.dtype)
-        address = _address(context, builder, array, values[0], values[1], LANES)
-        builder.store(value, address, align=array.dtype.bitwidth // 8)
-
-    return types.void(array, types.intp, vector), generate
-
-
-def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
-    """Transpose the 4x4 matrix in each half of four vectors."""
-    low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
-    front, back = [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]
-    mixed = [[_shuffle(builder, a, b, order) for a, b in (rows[:2], rows[2:])] for order in (low, high)]
-    return [_shuffle(builder, a, b, order) for a, b in mixed for order in (front, back)]
-
-
-def _gather_quads(context: Any, builder: Any, signature: Any, array: Any, indices: list[Any]) -> Any:
-    quads = [_read(context, builder, signature.args[0], array, index, 4) for index in indices]
-    rows = [_shuffle(builder, quads[lane], quads[lane + 4], list(range(LANES))) for lane in range(4)]
-    return context.make_tuple(builder, signature.return_type, _transpose(builder, rows))
-
-
-def _listed(context: Any, builder: Any, kind: Any, offsets: Any, start: Any) -> list[Any]:
-    places = [builder.add(start, start.type(lane)) for lane in range(LANES)]
-    return [builder.sext(_read(context, builder, kind, offsets, place, 1), start.type) for place in places]
-
-
-def _spaced(builder: Any, start: Any, pitch: Any) -> list[Any]:
-    return [builder.add(start, builder.mul(pitch, pitch.type(lane))) for lane in range(LANES)]
-
-
-@intrinsic
-def gather(typing_context: Any, array: Any, offsets: Any, start: Any) -> Any:
-    """Lane j is ``array[offsets[start + j]]``."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)(ir.Undefined)
-        for lane, index in enumerate(_listed(context, builder, offsets, values[1], values[2])):
-            vector = builder.insert_element(vector, _read(context, builder, array, values[0], index, 1), _INT32(lane))
-        return vector
-
-    return Vector(array.dtype)(array, offsets, types.intp), generate
-
-
-@intrinsic
-def gather4(typing_context: Any, array: Any, offsets: Any, start: Any) -> Any:
-    """Four vectors; lane j of vector k is ``array[offsets[start + j] + k]``."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        indices = _listed(context, builder, offsets, values[1], values[2])
-        return _gather_quads(context, builder, signature, values[0], indices)
-
-    return types.UniTuple(Vector(array.dtype), 4)(array, offsets, types.intp), generate
-
-
-@intrinsic
-def load4(typing_context: Any, array: Any, start: Any, pitch: Any) -> Any:
-    """Four vectors; lane j of vector k is ``array[start + j * pitch + k]``."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _gather_quads(context, builder, signature, values[0], _spaced(builder, values[1], values[2]))
-
-    return types.UniTuple(Vector(array.dtype), 4)(array, types.intp, types.intp), generate
-
-
-@intrinsic
-def store4(typing_context: Any, array: Any, start: Any, pitch: Any, vectors: Any) -> Any:
-    """The inverse of `load4`. Lanes are written in order, so with a pitch under four the later one wins."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows = _transpose(builder, cgutils.unpack_tuple(builder, values[3]))
-        for lane, index in enumerate(_spaced(builder, values[1], values[2])):
-            half = lane // 4 * 4
-            quad = _shuffle(builder, rows[lane % 4], rows[lane % 4], list(range(half, half + 4)))
-            address = _address(context, builder, array, values[0], index, 4)
-            builder.store(quad, address, align=array.dtype.bitwidth // 8)
-
-    return types.void(array, types.intp, types.intp, vectors), generate
+    return x(x), generate

@@ -11,8 +11,9 @@ import numpy as np
 from numba import prange
 
 from visionops import pyramid
+from visionops.cpu.access import item, load, store
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
-from visionops.cpu.simd import LANES, Vec, fma, item, lane_numbers, load, select, splat, store
+from visionops.cpu.simd import LANES, Vec, fma, lane_numbers, select, splat
 from visionops.model import Model
 from visionops.pyramid import Sweep, Windows
 

@@ -1,9 +1,26 @@
 """What the dispatch layer calls. `visionops.cpu.backend` has the same names with the same arguments."""
 
+from visionops.cuda.const import all_whole, const
 from visionops.cuda.copy import copy
 from visionops.cuda.hog import BUDGET, hog_blocks
+from visionops.cuda.minmax import minmax
+from visionops.cuda.pad import pad
 from visionops.cuda.resize import resize
 from visionops.cuda.scan import scan
+from visionops.cuda.softmax import softmax
 from visionops.cuda.windows import detect_windows, score_windows
 
-__all__ = ["BUDGET", "copy", "detect_windows", "hog_blocks", "resize", "scan", "score_windows"]
+__all__ = [
+    "BUDGET",
+    "all_whole",
+    "const",
+    "copy",
+    "detect_windows",
+    "hog_blocks",
+    "minmax",
+    "pad",
+    "resize",
+    "scan",
+    "score_windows",
+    "softmax",
+]

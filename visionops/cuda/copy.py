@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel
+from visionops.cuda.runtime import ASYNCHRONOUS_BYTES, Items, Work, blocks_for, cuda, device_function, is_pinned, kernel
 from visionops.cuda.scalars import int32, int64, uint64
 from visionops.view import DeviceView, Pointer, contiguous_view
 
@@ -73,3 +75,23 @@ def contiguous(work: Work, view: DeviceView) -> Pointer:
     packed = work.allocate(view.size, view.dtype)
     copy(view, contiguous_view(packed, view.shape, view.stream))
     return packed
+
+
+def upload(work: Work, array: NDArray[Any]) -> DeviceView:
+    """Put a host array in workspace. The caller may change it as soon as this returns."""
+    if not array.flags.c_contiguous or is_pinned(array):
+        array = array.copy()
+    if array.nbytes > 16 * ASYNCHRONOUS_BYTES:  # so many pieces would cost more than waiting
+        pointer = work.allocate(array.size, array.dtype)
+        work.write(pointer, array)
+    else:
+        pointer = work.upload(array)
+    return contiguous_view(pointer, array.shape, work.stream)
+
+
+def download(view: DeviceView) -> NDArray[Any]:
+    """Wait for the stream, and return a host copy."""
+    if not view.size:
+        return np.empty(view.shape, view.dtype)
+    with Work(view.stream) as work:
+        return work.read(contiguous(work, view), view.size).reshape(view.shape)

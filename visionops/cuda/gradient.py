@@ -7,7 +7,7 @@ import numpy as np
 from visionops import rules
 from visionops.cuda.layout import REGION_FIELDS, SAMPLED_COLUMNS, SAMPLED_ROWS, Layout, owner, piece_at, region_at
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel, libdevice
-from visionops.cuda.sampling import RUN_ITEMS, WEIGHT_ITEMS, blend, inside, read_taps, tap_weight, taps, write_taps
+from visionops.cuda.sampling import RUN_ITEMS, WEIGHT_ITEMS, blend, border_run, read_taps, tap_weight, taps, write_taps
 from visionops.cuda.scalars import float32, int32, uint32
 from visionops.pyramid import PIECE_FIELDS, Grid
 from visionops.view import Pointer
@@ -40,7 +40,7 @@ def _plan(
     else:
         position, source, target = piece.left + entry - region.rows - 3, columns, piece.level_columns
     if entry < region.rows + region.columns + 4:
-        run = taps(inside(position, target, border), source, target, resampling)
+        run = taps(border_run(position, target, border)[0], source, target, resampling)
         write_taps(runs, weights, region.taps + entry, run)
 
 

@@ -39,7 +39,7 @@ def fill_grid(outer: Work, pixels: Pointer, images: int, channels: int, grid: Gr
     spec, layout = grid.spec, lay_out(grid)
     steps = (1, images * grid.blocks) if planar else (spec.block_length, 1)
     target = (out, grid.blocks, *steps)
-    norm = (NORMS.index(spec.norm), spec.clip)
+    norm = (NORMS.index(spec.norm), min(spec.clip, 1.0))  # no value exceeds 1, and a larger cap may not fit float32
     with Work(outer.stream) as work:
         table = work.upload(layout.table)
         tables = (table, table.after(layout.pieces * PIECE_FIELDS), layout.pieces)

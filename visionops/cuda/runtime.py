@@ -5,8 +5,9 @@ handling costs more for each launch than most of these kernels take to run.
 """
 
 import contextlib
-import ctypes
 import functools
+import struct
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -23,16 +24,17 @@ try:
     from cuda.bindings import driver
     from numba import cuda, from_dtype, types
     from numba.cuda import libdevice
+    from numba.cuda.extending import intrinsic
     from numba.cuda.np.numpy_support import carray
 except ImportError as error:
     raise ImportError(f"visionops needs numba-cuda for the GPU ({error}): {_INSTALL}") from error
 
-__all__ = ["Items", "Work", "carray", "cuda", "device_function", "kernel", "libdevice"]
+__all__ = ["Items", "Work", "carray", "cuda", "device_function", "intrinsic", "kernel", "libdevice"]
 
 Items = Any  # inside a kernel: a pointer, indexed by item
 
 POOL_BYTES = 1 << 30  # freed workspace beyond this goes back to the driver
-_ASYNCHRONOUS_BYTES = 64 << 10  # the driver takes an upload up to this size without waiting for the stream
+ASYNCHRONOUS_BYTES = 64 << 10  # the driver takes an upload up to this size without waiting for the stream
 
 _reserved: set[int] = set()
 
@@ -91,6 +93,12 @@ def device_of(address: int) -> int:
     if status:
         raise ValueError(f"the array claims to be on a GPU, but CUDA does not know its address ({status.name})")
     return int(device)
+
+
+def is_pinned(array: NDArray[Any]) -> bool:
+    """Whether the GPU would read this host array later, rather than while its copy is being queued."""
+    attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+    return not driver.cuPointerGetAttribute(attribute, array.__array_interface__["data"][0])[0]
 
 
 def new_array(shape: tuple[int, ...], dtype: np.dtype[Any], stream: Stream, like: Any) -> Any:
@@ -155,7 +163,7 @@ class Work:
     def upload(self, table: NDArray[Any]) -> Pointer:
         """Put a small contiguous table in workspace, without waiting for earlier work."""
         target = self.allocate(table.size, table.dtype)
-        flat, step = table.reshape(-1), _ASYNCHRONOUS_BYTES // table.itemsize
+        flat, step = table.reshape(-1), ASYNCHRONOUS_BYTES // table.itemsize
         for start in range(0, len(flat), step):
             self.write(target.after(start), flat[start : start + step])
         return target
@@ -183,58 +191,79 @@ class Work:
 
 
 def device_function(function: Callable[..., Any]) -> Any:
-    """Compile a function for kernels to call."""
-    return cuda.jit(function, device=True)
+    """Compile a function for kernels to call. Inlining it keeps the local arrays that it is given in registers."""
+    return cuda.jit(function, device=True, forceinline=True)
 
 
+# Each parameter fills one eight-byte slot.
 _SCALARS = {
-    "int32": (types.int32, ctypes.c_int32),
-    "int": (types.int64, ctypes.c_int64),
-    "bool": (types.boolean, ctypes.c_bool),
-    "float32": (types.float32, ctypes.c_float),
-    "float": (types.float64, ctypes.c_double),
+    "int32": (types.int32, "i4x"),
+    "int": (types.int64, "q"),
+    "bool": (types.boolean, "?7x"),
+    "float32": (types.float32, "f4x"),
+    "float": (types.float64, "d"),
 }
+_SLOTS = 512
+
+
+class _Parameters(threading.local):
+    """The slots of the launch in hand, and the array of their addresses that the driver reads."""
+
+    def __init__(self) -> None:
+        self.slots = np.zeros(_SLOTS, np.uint64)
+        self.table = self.slots.ctypes.data + 8 * np.arange(_SLOTS, dtype=np.uint64)
+        self.address = self.table.ctypes.data
+
+
+_parameters = _Parameters()
 
 
 class Kernel:
     """A ``@cuda.jit`` kernel, compiled on first use for each device and set of pointer dtypes.
 
-    Parameters are annotated `Items` for a `Pointer`, or with the scalar type that the kernel sees.
+    Parameters are annotated `Items` for a `Pointer`, or with the scalar type that the kernel sees. The last may be
+    a tuple of int, which passes a small table without an upload; each length is compiled on its own.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
         kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
-        self._scalars = [None if kind is Items else _SCALARS[kind.__name__] for kind in kinds]
+        self._has_table = kinds[-1].__name__ == "tuple"
+        self._scalars = [
+            None if kind is Items else _SCALARS[kind.__name__] for kind in kinds[: len(kinds) - self._has_table]
+        ]
         self._pointers = [index for index, scalar in enumerate(self._scalars) if scalar is None]
-        self._c_types = tuple(scalar[1] if scalar else ctypes.c_void_p for scalar in self._scalars)
-        self._loaded: dict[tuple[Any, ...], tuple[Any, Any]] = {}
+        self._loaded: dict[tuple[Any, ...], tuple[Any, Callable[..., None], Any]] = {}
 
     def signature(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Return the Numba types that a launch with `args` is compiled for."""
-        return tuple(
-            scalar[0] if scalar else types.CPointer(from_dtype(arg.dtype))
-            for arg, scalar in zip(args, self._scalars, strict=True)
-        )
+        tables = [types.UniTuple(types.int64, len(args[-1]))] if self._has_table else []
+        pairs = zip(args[: len(args) - len(tables)], self._scalars, strict=True)
+        return (*(scalar[0] if scalar else types.CPointer(from_dtype(arg.dtype)) for arg, scalar in pairs), *tables)
 
     def launch(self, work: Work, grid: tuple[int, int], threads: int, *args: Any) -> None:
         """Queue ``grid[0]`` by ``grid[1]`` blocks of `threads` threads."""
-        key = (work.stream.device, *[args[index].dtype for index in self._pointers])
-        if key not in self._loaded:
-            self._load(key, self.signature(args))
-        values = list(args)
+        values = [*args[:-1], *args[-1]] if self._has_table else list(args)
+        device, stream = work.stream
+        key = [device, len(values)]
         for index in self._pointers:
-            values[index] = args[index].address
-        handle, parameters = self._loaded[key][0], (tuple(values), self._c_types)
-        _checked(driver.cuLaunchKernel(handle, *grid, 1, threads, 1, 1, 0, work.stream.handle, parameters, 0))
+            values[index], dtype = args[index]
+            key.append(dtype)
+        handle, pack, _ = self._loaded.get(tuple(key)) or self._load(tuple(key), args)
+        pack(_parameters.slots, 0, *values)
+        _checked(driver.cuLaunchKernel(handle, *grid, 1, threads, 1, 1, 0, stream, _parameters.address, 0))
 
-    def _load(self, key: tuple[Any, ...], signature: tuple[Any, ...]) -> None:
+    def _load(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> tuple[Any, Callable[..., None], Any]:
         with global_compiler_lock:
             if key not in self._loaded:
+                signature = self.signature(args)
                 target = (cuda.get_current_device().compute_capability, numba_cuda.__version__)
                 dispatcher = compile_variant(self.function, signature, cuda.jit, "cuda", target)
                 loaded = dispatcher.overloads[signature].library.get_cufunc()
-                self._loaded[key] = driver.CUfunction(int(loaded.handle)), loaded
+                layout = "".join(scalar[1] if scalar else "Q" for scalar in self._scalars)
+                layout += "q" * (key[1] - len(self._scalars))
+                self._loaded[key] = driver.CUfunction(int(loaded.handle)), struct.Struct("<" + layout).pack_into, loaded
+        return self._loaded[key]
 
 
 kernel = Kernel

@@ -9,7 +9,7 @@ from visionops import rules
 from visionops.cuda.runtime import Items, cuda, device_function
 from visionops.cuda.scalars import int32
 
-inside = device_function(rules.inside)
+border_run = device_function(rules.border_run)
 taps = device_function(rules.taps)
 
 RUN_ITEMS = 2  # first and length, as int32

@@ -20,7 +20,7 @@ from visionops.pyramid import MAX_SIDE, Sampling
 from visionops.spec import HogSpec
 
 MAX_ENLARGEMENT = 8
-_SAMPLING = Sampling(rules.AREA, rules.REPLICATE)
+_SAMPLING = Sampling(rules.AREA, rules.EDGE)
 
 
 class _Pyramid(NamedTuple):

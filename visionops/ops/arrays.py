@@ -3,14 +3,18 @@
 torch and CuPy are looked up among the loaded modules: whoever holds one of their arrays has imported them.
 """
 
+import functools
 import importlib
+import math
 import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from visionops import dtypes
 from visionops.cpu import backend as cpu_backend
+from visionops.dtypes import BFLOAT16, DType
 from visionops.view import DeviceView, Stream, contiguous_strides
 
 View = Any  # a NumPy array or a DeviceView, whichever the back end takes
@@ -43,14 +47,16 @@ class Operand(NamedTuple):
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> "Operand":
         """Allocate a contiguous array of this one's kind, on its device and stream."""
         kind = np.dtype(dtype)
+        if kind.names and self.library != "torch":
+            raise TypeError(f"only torch has bfloat16, but the result would be a {self.library} array")
         if self.library == "numpy":
             array = np.empty(shape, kind)
             return Operand(array, array, "numpy")
         if self.library == "torch":
             torch = sys.modules["torch"]
-            made = torch.empty(shape, dtype=getattr(torch, kind.name), device=self.array.device)
+            made = torch.empty(shape, dtype=_to_torch(kind), device=self.array.device)
             if not self.on_gpu:
-                return Operand(made, made.numpy(), "torch")
+                return Operand(made, _host_view(torch, made, kind), "torch")
             address = made.data_ptr()
         elif self.library == "cupy":
             with self.array.device:
@@ -62,10 +68,43 @@ class Operand(NamedTuple):
         view = DeviceView(address, shape, contiguous_strides(shape, kind.itemsize), kind, self.view.stream)
         return Operand(made, view, self.library)
 
+    def mark_written(self) -> None:
+        """Let autograd notice, if it has saved this tensor for a backward pass."""
+        if self.library == "torch":
+            sys.modules["torch"].autograd.graph.increment_version(self.array)
 
+
+def read_dtype(dtype: Any, name: str) -> DType:
+    """Return a dtype that NumPy or torch names."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(dtype, torch.dtype):
+        return _from_torch_dtype(dtype, name)
+    return BFLOAT16 if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype).newbyteorder("=")
+
+
+@functools.cache
+def _from_torch_dtype(dtype: Any, name: str) -> DType:
+    text = str(dtype).removeprefix("torch.")
+    if text != "bfloat16" and not hasattr(np, text):
+        raise TypeError(f"{name} has dtype {dtype}, which is not supported; convert it to float32")
+    return BFLOAT16 if text == "bfloat16" else np.dtype(text)
+
+
+@functools.cache
+def _to_torch(dtype: DType) -> Any:
+    if not hasattr(sys.modules["torch"], dtypes.name(dtype)):
+        raise TypeError(f"the result would be a torch tensor, and torch has no {dtype}")
+    return getattr(sys.modules["torch"], dtypes.name(dtype))
+
+
+def _host_view(torch: Any, tensor: Any, dtype: DType) -> np.ndarray:
+    return tensor.view(torch.int16).numpy().view(dtype) if dtype.names else tensor.numpy()
+
+
+@functools.cache
 def cuda_module(name: str) -> Any:
     """Import part of the CUDA back end, which only device arrays need."""
-    return sys.modules.get(f"visionops.cuda.{name}") or importlib.import_module(f"visionops.cuda.{name}")
+    return importlib.import_module(f"visionops.cuda.{name}")
 
 
 def operand(array: Any, name: str) -> Operand:
@@ -98,8 +137,9 @@ def operand(array: Any, name: str) -> Operand:
 
 
 def _from_host(array: Any, view: np.ndarray, library: str) -> Operand:
-    if view.dtype.isnative and view.flags.aligned:
-        return Operand(array, view, library, view.flags.writeable)
+    flags = view.flags
+    if flags.aligned and view.dtype.isnative:
+        return Operand(array, view, library, flags.writeable)
     return Operand(array, view.astype(view.dtype.newbyteorder("=")), library, writable=False)
 
 
@@ -110,18 +150,17 @@ def _from_torch(torch: Any, tensor: Any, name: str) -> Operand:
         raise TypeError(f"{name} must be on the host or a CUDA GPU, got a tensor on {tensor.device}")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, got a nested one or layout {tensor.layout}")
-    kind = str(tensor.dtype).removeprefix("torch.")
-    if not hasattr(np, kind):
-        raise TypeError(f"{name} has dtype {tensor.dtype}, which is not supported; pass {name}.float()")
+    dtype = _from_torch_dtype(tensor.dtype, name)
     # torch can put off a negation or conjugation, so that the memory does not hold the values.
     lazy = tensor.is_neg() or tensor.is_conj()
     if lazy:
         tensor = tensor.resolve_neg().resolve_conj()
     if tensor.is_cpu:
-        return Operand(tensor, tensor.numpy(), "torch", not lazy)
-    dtype, device = np.dtype(kind), tensor.get_device()
-    stream = Stream(device, torch.cuda.current_stream(device).cuda_stream)
-    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+        return Operand(tensor, _host_view(torch, tensor, dtype), "torch", not lazy)
+    device, size = tensor.get_device(), dtype.itemsize
+    # What torch's compiled code calls; the public form builds a Stream, which costs as much as a launch.
+    stream = Stream(device, torch._C._cuda_getCurrentRawStream(device))
+    strides = tuple([stride * size for stride in tensor.stride()])
     return Operand(
         tensor, DeviceView(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, stream), "torch", not lazy
     )
@@ -141,10 +180,21 @@ def _from_interface(array: Any, interface: dict[str, Any], name: str) -> Operand
 
 def _aligned(view: DeviceView, name: str) -> DeviceView:
     """A misaligned access would end the CUDA context, and with it the process's use of the GPU."""
-    size = max(view.dtype.itemsize, 1)
-    if view.address % size or any(stride % size for stride in view.strides) or not view.dtype.isnative:
+    if math.gcd(view.address, *view.strides) % max(view.dtype.itemsize, 1) or not view.dtype.isnative:
         raise ValueError(f"{name} must be aligned and in native byte order on the GPU; pass a copy")
     return view
+
+
+def is_contiguous(view: View) -> bool:
+    return view.contiguous if isinstance(view, DeviceView) else view.flags.c_contiguous
+
+
+def require_numbers(source: Operand, name: str, real: bool = False) -> None:
+    """Refuse items that are not numbers or, if `real`, not numbers that a kernel can compute with."""
+    dtype = source.view.dtype
+    if not (dtypes.is_real(dtype) or (dtype.kind in "fc" and not real)):
+        need = "bool, integers or floats of at most 64 bits" if real else "numbers"
+        raise TypeError(f"{name} must hold {need}, got {dtypes.name(dtype)}")
 
 
 def restride(view: View, shape: tuple[int, ...], strides: tuple[int, ...]) -> View:

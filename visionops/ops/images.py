@@ -4,7 +4,7 @@ from types import EllipsisType
 
 import numpy as np
 
-from visionops import arguments
+from visionops import arguments, dtypes
 from visionops.ops.arrays import Operand, View, restride
 from visionops.pyramid import MAX_SIDE
 
@@ -36,7 +36,7 @@ def channels_last(images: Operand, axis: int | None, name: str) -> View:
     view = images.view
     if view.dtype not in PIXEL_DTYPES:
         raise TypeError(
-            f"{name} must be uint8, uint16, float16, float32 or float64, got {view.dtype}; "
+            f"{name} must be uint8, uint16, float16, float32 or float64, got {dtypes.name(view.dtype)}; "
             "convert whole numbers of 0..255 to uint8"
         )
     if axis is None:

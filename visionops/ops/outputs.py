@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from visionops.ops.arrays import Operand, View, cuda_module, operand
+from visionops import dtypes
+from visionops.ops.arrays import Operand, View, cuda_module, is_contiguous, operand
+from visionops.view import DeviceView
 
 
 def produce(
@@ -17,59 +19,79 @@ def produce(
     fill: Callable[[View], None],
     *,
     may_fail: bool = False,
+    in_place: bool = False,
 ) -> Any:
     """Return the result that `fill` writes to a contiguous view, which shares no memory with `source`.
 
-    `may_fail` says that `fill` can raise part-way, in which case `out` is left as it was.
+    `may_fail` says that `fill` can raise part-way, in which case `out` is left as it was. `in_place` says that the
+    view may also be exactly that of `source`.
     """
     if out is None:
         result = source.empty(shape, dtype)
-        if result.view.size:
+        if 0 not in shape:
             fill(result.view)
-        if source.library == "numba":
+        if source.library == "numba" and type(source.array) is not type(result.array):
             # Other libraries may reuse a dropped array's memory without waiting for our stream.
-            result.array._visionops_source = source.array if type(source.array) is not type(result.array) else None
+            result.array._visionops_source = source.array
         return result.array
 
-    target = _checked(source, out, shape, np.dtype(dtype))
-    if not target.view.size:
-        return out
-    view = target.view
-    if source.on_gpu:
-        _order(view.stream, source.view.stream)
+    target = out if isinstance(out, Operand) else source if out is source.array else operand(out, "out")
+    view, on_gpu = target.view, source.on_gpu
+    contiguous = is_contiguous(view)
+    _check(source, target, shape, dtype, contiguous)
+    if 0 in shape:
+        return target.array
+    target.mark_written()
+    if on_gpu and view.stream != source.view.stream:
+        order(view.stream, source.view.stream)
         view = view._replace(stream=source.view.stream)
-    contiguous = view.contiguous if source.on_gpu else view.flags.c_contiguous
-    if contiguous and not may_fail and not _overlap(source, view):
+    if contiguous and not may_fail and ((in_place and _same(source, target)) or not _overlap(source, view)):
         fill(view)
     else:
         staged = source.empty(shape, dtype)
         fill(staged.view)
         source.backend.copy(staged.view, view)
-    if source.on_gpu:
-        _order(source.view.stream, target.view.stream)
-    return out
+    if on_gpu:
+        order(view.stream, target.view.stream)
+    return target.array
 
 
-def _checked(source: Operand, out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Operand:
-    target = operand(out, "out")
-    if target.library == "numpy" and not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be an array, got {type(out).__name__}")
-    if target.place != source.place:
-        raise ValueError(f"out must be on {source.place} like the input, got an array on {target.place}")
+def require_same_place(first: Operand, second: Operand, name: str, like: str) -> None:
+    on_gpu = first.on_gpu
+    if on_gpu != second.on_gpu or (on_gpu and first.view.stream.device != second.view.stream.device):
+        raise ValueError(f"{name} must be on {first.place} like {like}, got an array on {second.place}")
+
+
+def _check(source: Operand, target: Operand, shape: tuple[int, ...], dtype: Any, contiguous: bool) -> None:
+    if target.library == "numpy" and not isinstance(target.array, np.ndarray):
+        raise TypeError(f"out must be an array, got {type(target.array).__name__}")
+    require_same_place(source, target, "out", "the input")
     view = target.view
     if view.shape != shape:
         raise ValueError(f"out must be shaped {shape}, got {view.shape}")
     if view.dtype != dtype:
-        raise TypeError(f"out must be {dtype}, got {view.dtype}")
+        raise TypeError(f"out must be {dtypes.name(np.dtype(dtype))}, got {dtypes.name(view.dtype)}")
     if not target.writable:
         raise ValueError("out must be writable, aligned and in native byte order")
-    reach = dtype.itemsize
+    if contiguous or 0 in shape:
+        return
+    reach = view.dtype.itemsize
     for stride, length in sorted(zip(map(abs, view.strides), shape, strict=True)):
-        if length > 1 and view.size:
-            if stride < reach:
-                raise ValueError(f"out must not overlap itself, as a broadcast array does; got strides {view.strides}")
-            reach += stride * (length - 1)
-    return target
+        if length > 1 and stride < reach:
+            raise ValueError(f"out must not overlap itself, as a broadcast array does; got strides {view.strides}")
+        reach += stride * (length - 1)
+
+
+def _same(source: Operand, target: Operand) -> bool:
+    return source is target or (
+        (source.view.strides, source.view.dtype) == (target.view.strides, target.view.dtype)
+        and _overlap(source, target.view)
+        and _address(source.view) == _address(target.view)
+    )
+
+
+def _address(view: View) -> int:
+    return view.address if isinstance(view, DeviceView) else view.__array_interface__["data"][0]
 
 
 def _overlap(source: Operand, view: View) -> bool:
@@ -79,7 +101,7 @@ def _overlap(source: Operand, view: View) -> bool:
     return bool(low < other_high and other_low < high)
 
 
-def _order(first: Any, then: Any) -> None:
+def order(first: Any, then: Any) -> None:
     """Make stream `then` wait for stream `first`."""
     if first != then:
         with cuda_module("runtime").Work(then) as work:

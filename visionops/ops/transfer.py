@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from visionops.ops.arrays import Operand, cuda_module, operand
+from visionops.dtypes import BFLOAT16
+from visionops.ops.arrays import Operand, cuda_module, operand, require_numbers
+from visionops.ops.const import const
 from visionops.view import DeviceView, Stream
 
 
@@ -16,8 +18,7 @@ def to_device(x: Any, *, like: Any = None) -> Any:
     already on a GPU is returned as it is, if `like` asks for nothing else.
     """
     source = operand(x, "x")
-    if source.view.dtype.kind not in "biufc":
-        raise TypeError(f"x must hold numbers, got {source.view.dtype}")
+    require_numbers(source, "x")
     runtime = cuda_module("runtime")
     if like is not None:
         template = operand(like, "like")
@@ -44,12 +45,12 @@ def to_device(x: Any, *, like: Any = None) -> Any:
 
 
 def to_host(x: Any) -> NDArray[Any]:
-    """Return `x` as a NumPy array, waiting for its stream if it is on a GPU. A host array is not copied."""
+    """Return `x` as a NumPy array, waiting for its stream if it is on a GPU. A host array is not copied.
+
+    NumPy has no bfloat16, so that comes back as float32.
+    """
     source = operand(x, "x")
+    if source.view.dtype == BFLOAT16:
+        source = operand(const(x, dtype=np.float32), "x")
     view = source.view
-    if not source.on_gpu:
-        return view
-    if not view.size:
-        return np.empty(view.shape, view.dtype)
-    with cuda_module("runtime").Work(view.stream) as work:
-        return work.read(cuda_module("copy").contiguous(work, view), view.size).reshape(view.shape)
+    return cuda_module("copy").download(view) if source.on_gpu else view

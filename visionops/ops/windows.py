@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from visionops import arguments, pyramid
+from visionops import arguments, dtypes, pyramid
 from visionops.arguments import Pair, size_text
 from visionops.detections import Detections
 from visionops.model import Model, require_models
@@ -118,7 +118,7 @@ def float32_at_least(threshold: float) -> float:
 def _read(blocks: Any) -> Operand:
     source = operand(blocks, "blocks")
     if source.view.dtype != np.float32:
-        raise TypeError(f"blocks must be float32, got {source.view.dtype}")
+        raise TypeError(f"blocks must be float32, got {dtypes.name(source.view.dtype)}")
     if source.view.ndim < 3:
         raise ValueError(f"blocks must be shaped (..., block rows, block columns, n), got {source.view.shape}")
     return source

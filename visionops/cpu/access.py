@@ -1,0 +1,180 @@
+"""Loading and storing scalars and vectors, with conversion.
+
+Arrays are flat and indices do not wrap around. They are checked when Numba's bounds checking is on.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from visionops import conversions, dtypes
+from visionops.conversions import shaped_like
+from visionops.cpu.simd import LANES, Vector, shuffle
+
+_INT32 = ir.IntType(32)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int) -> Any:
+    """Point at `count` items of a flat array."""
+    view = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        # Numba's check lets negative indices through, so these are turned into one that is too large.
+        negative = builder.icmp_signed("<", index, index.type(0))
+        last = builder.select(negative, view.nitems, builder.add(index, index.type(count - 1)))
+        cgutils.do_boundscheck(context, builder, last, view.nitems)
+    element = conversions.element(conversions.numpy_dtype(kind.dtype))
+    pointer = builder.gep(builder.bitcast(view.data, element.as_pointer()), [index], inbounds=True)
+    return pointer if count == 1 else builder.bitcast(pointer, ir.VectorType(element, count).as_pointer())
+
+
+def _carried(array: Any) -> Any:
+    return from_dtype(dtypes.carried(conversions.numpy_dtype(array.dtype)))
+
+
+def _widen_half(builder: Any, bits: Any) -> Any:
+    half = builder.bitcast(bits, shaped_like(bits, ir.HalfType()))
+    return builder.fpext(half, shaped_like(bits, ir.FloatType()))
+
+
+def _narrow_half(builder: Any, single: Any) -> Any:
+    half = builder.fptrunc(single, shaped_like(single, ir.HalfType()))
+    return builder.bitcast(half, shaped_like(single, ir.IntType(16)))
+
+
+def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    native = "+f16c" in context.codegen().magic_tuple()[2]
+    halves = conversions.Halves(_widen_half, _narrow_half) if native else conversions.INTEGER_HALVES
+    return conversions.convert(builder, value, *map(conversions.numpy_dtype, (source, target)), halves)
+
+
+def _read(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int, dtype: Any = None) -> Any:
+    address = _address(context, builder, kind, array, index, count)
+    value = builder.load(address, align=conversions.numpy_dtype(kind.dtype).itemsize)
+    return _convert(context, builder, value, kind.dtype, dtype or _carried(kind))
+
+
+def _write(context: Any, builder: Any, kind: Any, array: Any, index: Any, value: Any, dtype: Any) -> None:
+    address = _address(context, builder, kind, array, index, getattr(value.type, "count", 1))
+    size = conversions.numpy_dtype(kind.dtype).itemsize
+    builder.store(_convert(context, builder, value, dtype, kind.dtype), address, align=size)
+
+
+@intrinsic
+def item(typing_context: Any, array: Any, index: Any) -> Any:
+    """``array[index]`` without the test for a negative index. A 16-bit float arrives as float32."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _read(context, builder, array, values[0], values[1], 1)
+
+    return _carried(array)(array, types.intp), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line of an item. The index may lie outside the array, since nothing is read."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
+        builder.call(function, [address, for_reading, keep_close, is_data])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, index: Any) -> Any:
+    """Eight items from `index` on. All but float64 arrive as float32."""
+    dtype = types.float64 if array.dtype == types.float64 else types.float32
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _read(context, builder, array, values[0], values[1], LANES, dtype)
+
+    return Vector(dtype)(array, types.intp), generate
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a scalar, or eight items from `index` on. For an integer array they must be whole and within range."""
+    dtype = value.dtype if isinstance(value, Vector) else value
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _write(context, builder, array, values[0], values[1], values[2], dtype)
+
+    return types.void(array, types.intp, value), generate
+
+
+def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
+    """Transpose the 4x4 matrix in each half of four vectors."""
+    low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
+    front, back = [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]
+    mixed = [[shuffle(builder, a, b, order) for a, b in (rows[:2], rows[2:])] for order in (low, high)]
+    return [shuffle(builder, a, b, order) for a, b in mixed for order in (front, back)]
+
+
+def _gather_quads(context: Any, builder: Any, signature: Any, array: Any, indices: list[Any]) -> Any:
+    quads = [_read(context, builder, signature.args[0], array, index, 4) for index in indices]
+    rows = [shuffle(builder, quads[lane], quads[lane + 4], list(range(LANES))) for lane in range(4)]
+    return context.make_tuple(builder, signature.return_type, _transpose(builder, rows))
+
+
+def _listed(context: Any, builder: Any, kind: Any, offsets: Any, start: Any) -> list[Any]:
+    places = [builder.add(start, start.type(lane)) for lane in range(LANES)]
+    return [builder.sext(_read(context, builder, kind, offsets, place, 1), start.type) for place in places]
+
+
+def _spaced(builder: Any, start: Any, pitch: Any) -> list[Any]:
+    return [builder.add(start, builder.mul(pitch, pitch.type(lane))) for lane in range(LANES)]
+
+
+@intrinsic
+def gather(typing_context: Any, array: Any, offsets: Any, start: Any) -> Any:
+    """Lane j is ``array[offsets[start + j]]``."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)(ir.Undefined)
+        for lane, index in enumerate(_listed(context, builder, offsets, values[1], values[2])):
+            vector = builder.insert_element(vector, _read(context, builder, array, values[0], index, 1), _INT32(lane))
+        return vector
+
+    return Vector(_carried(array))(array, offsets, types.intp), generate
+
+
+@intrinsic
+def gather4(typing_context: Any, array: Any, offsets: Any, start: Any) -> Any:
+    """Four vectors; lane j of vector k is ``array[offsets[start + j] + k]``."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        indices = _listed(context, builder, offsets, values[1], values[2])
+        return _gather_quads(context, builder, signature, values[0], indices)
+
+    return types.UniTuple(Vector(_carried(array)), 4)(array, offsets, types.intp), generate
+
+
+@intrinsic
+def load4(typing_context: Any, array: Any, start: Any, pitch: Any) -> Any:
+    """Four vectors; lane j of vector k is ``array[start + j * pitch + k]``."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _gather_quads(context, builder, signature, values[0], _spaced(builder, values[1], values[2]))
+
+    return types.UniTuple(Vector(_carried(array)), 4)(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def store4(typing_context: Any, array: Any, start: Any, pitch: Any, vectors: Any) -> Any:
+    """The inverse of `load4`. Lanes are written in order, so with a pitch under four the later one wins."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows = _transpose(builder, cgutils.unpack_tuple(builder, values[3]))
+        for lane, index in enumerate(_spaced(builder, values[1], values[2])):
+            half = lane // 4 * 4
+            quad = shuffle(builder, rows[lane % 4], rows[lane % 4], list(range(half, half + 4)))
+            _write(context, builder, array, values[0], index, quad, vectors.dtype.dtype)
+
+    return types.void(array, types.intp, types.intp, vectors), generate

@@ -1,0 +1,85 @@
+"""Loads and stores of up to sixteen bytes at once, with conversion. Memory speed needs them, and Numba has none.
+
+These are the only compiler extensions that the GPU kernels use.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from visionops import conversions
+from visionops.conversions import numpy_dtype
+from visionops.cuda.runtime import intrinsic
+
+PACK_BYTES = 16
+_I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
+
+
+def _instruction(text: str, constraints: str, result: Any) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        return builder.asm(ir.FunctionType(result, [value.type]), text, constraints, [value], side_effect=False)
+
+    return emit
+
+
+_HALVES = conversions.Halves(
+    _instruction("cvt.f32.f16 $0, $1;", "=f,h", _F32), _instruction("cvt.rn.f16.f32 $0, $1;", "=h,f", _I16)
+)
+
+
+def _spans(builder: Any, kind: Any, pointer: Any, index: Any, count: int) -> list[tuple[Any, Any, int]]:
+    """Return a pointer, a vector type of items and an alignment for each access that `count` items take."""
+    dtype = numpy_dtype(kind.dtype)
+    element = conversions.element(dtype)
+    first = builder.gep(builder.bitcast(pointer, element.as_pointer()), [index])
+    size = min(count * dtype.itemsize, PACK_BYTES)
+    # The compiler splits vectors of bytes, so they move as words.
+    moved = ir.IntType(8 * size) if size <= 4 else ir.VectorType(_I32, size // 4)
+    start, items = builder.bitcast(first, moved.as_pointer()), ir.VectorType(element, size // dtype.itemsize)
+    return [(builder.gep(start, [_I32(step)]), items, size) for step in range(count // items.count)]
+
+
+def _slot(context: Any, builder: Any, kind: Any, array: Any, start: Any, offset: int) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.gep(data, [builder.add(start, start.type(offset))])
+
+
+def _typed(pointer: Any, values: Any, count: Any, generate: Any) -> Any:
+    """Numba offers the count as a plain integer first, and as a literal if that is declined."""
+    if isinstance(count, types.IntegerLiteral):
+        return types.void(pointer, types.int64, values, types.int64, count), generate
+    return None
+
+
+@intrinsic
+def read(typing_context: Any, source: Any, index: Any, values: Any, start: Any, count: Any) -> Any:
+    """Put a constant `count` of items in a local array. They must be aligned to their size, up to a pack's."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kinds = numpy_dtype(source.dtype), numpy_dtype(values.dtype)
+        for step, (pointer, items, size) in enumerate(_spans(builder, source, args[0], args[1], count.literal_value)):
+            loaded = builder.bitcast(builder.load(pointer, align=size), items)
+            for lane in range(items.count):
+                value = conversions.convert(builder, builder.extract_element(loaded, _I32(lane)), *kinds, _HALVES)
+                builder.store(value, _slot(context, builder, values, args[2], args[3], step * items.count + lane))
+
+    return _typed(source, values, count, generate)
+
+
+@intrinsic
+def write(typing_context: Any, target: Any, index: Any, values: Any, start: Any, count: Any) -> Any:
+    """The inverse of `read`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kinds = numpy_dtype(values.dtype), numpy_dtype(target.dtype)
+        for step, (pointer, items, size) in enumerate(_spans(builder, target, args[0], args[1], count.literal_value)):
+            vector = items(ir.Undefined)
+            for lane in range(items.count):
+                value = builder.load(_slot(context, builder, values, args[2], args[3], step * items.count + lane))
+                vector = builder.insert_element(
+                    vector, conversions.convert(builder, value, *kinds, _HALVES), _I32(lane)
+                )
+            builder.store(builder.bitcast(vector, pointer.type.pointee), pointer, align=size)
+
+    return _typed(target, values, count, generate)

@@ -1,0 +1,129 @@
+"""Minimum and maximum on the GPU.
+
+Items are compared as signed integers of the same order (`visionops.dtypes.ordering`), held in the top bits of a
+word. Narrow items are then compared by shifting a word, without unpacking it.
+"""
+
+import functools
+
+from visionops import dtypes
+from visionops.cuda.access import PACK_BYTES, read
+from visionops.cuda.copy import contiguous
+from visionops.cuda.groups import WARP, fitting_group, group_max
+from visionops.cuda.indexing import divide, reciprocal, skew
+from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, kernel
+from visionops.cuda.scalars import int32, int64
+from visionops.dtypes import DType
+from visionops.view import DeviceView, Pointer
+
+_THREADS = 256
+_WARPS = _THREADS // WARP
+_LOADS = 4  # packs that a thread has in flight
+_PART_BYTES = 64 << 10
+_MOST_PARTS = 1 << 16  # of all entries together
+
+
+@functools.cache
+def _kernel(dtype: DType) -> Kernel:
+    size, (flip, bias, infinity) = dtype.itemsize, dtypes.ordering(dtype)
+    word, word_bits = (int64, 64) if size == 8 else (int32, 32)
+    bits, per_pack, pack_words = 8 * size, PACK_BYTES // size, PACK_BYTES * 8 // word_bits
+    lift, per_word, round_words = word_bits - bits, word_bits // bits, _LOADS * pack_words
+    ones = sum(1 << shift for shift in range(0, word_bits, bits))
+    biases, largest = ~((1 << word_bits - 1) - 1) | ones << bits - 1 if bias else 0, (1 << word_bits - 1) - 1
+
+    @kernel
+    def extremes(
+        items: Items,
+        words: Items,
+        offset: int32,
+        length: int,
+        span: int,
+        parts: int,
+        inverse: int,
+        slots: int,
+        group_bits: int32,
+        out: Items,
+    ) -> None:
+        """A group of threads takes `span` items of an entry. `words` starts `offset` items early, at a pack."""
+        shared_lows, shared_highs = cuda.shared.array(_WARPS, word), cuda.shared.array(_WARPS, word)
+        loaded = cuda.local.array(round_words, word)
+        group = 1 << group_bits
+        slot, lane = (cuda.blockIdx.x * _THREADS + cuda.threadIdx.x) >> group_bits, cuda.threadIdx.x & (group - 1)
+        entry, part = divide(slot, parts, inverse)
+        start, count = entry * length + part * span, min(span, length - part * span) if slot < slots else 0
+        head = min(-(start + offset) & (per_pack - 1), count)
+        first, packs = (start + offset + head) // per_pack, (count - head) // per_pack
+
+        low, high = word(largest), word(~largest)
+        pack = lane
+        while pack < packs:
+            for load in range(_LOADS):  # reading the last pack twice does no harm
+                read(
+                    words,
+                    (first + min(pack + load * group, packs - 1)) * pack_words,
+                    loaded,
+                    load * pack_words,
+                    pack_words,
+                )
+            for i in range(round_words):
+                keys = word(loaded[i] ^ (loaded[i] >> bits - 1 & ones) * flip ^ biases)
+                for place in range(per_word):
+                    key = word(keys << place * bits)
+                    low, high = min(low, key), max(high, key)
+            pack += _LOADS * group
+        loose = lane
+        while loose < count - packs * per_pack:
+            item = word(items[start + (loose if loose < head else loose + packs * per_pack)])
+            key = word((item ^ (flip if item < 0 else 0) ^ bias) << lift)
+            low, high = min(low, key), max(high, key)
+            loose += group
+
+        low, high = (
+            word(~group_max(word(~low), group, shared_lows) >> lift),
+            word(group_max(high, group, shared_highs) >> lift),
+        )
+        if lane == 0 and slot < slots:
+            if high > infinity or low < ~infinity:
+                low = high = word(flip)  # a NaN
+            out[2 * slot] = low ^ (flip if low < 0 else 0) ^ bias
+            out[2 * slot + 1] = high ^ (flip if high < 0 else 0) ^ bias
+
+    return extremes
+
+
+def minmax(x: DeviceView, entries: int, out: DeviceView) -> None:
+    """Fill contiguous `out` with both extremes of each of the `entries` equal runs that `x` has in C order."""
+    size, length = x.dtype.itemsize, x.size // entries
+    keys = dtypes.SIGNED[size]
+    with Work(x.stream) as work:
+        items = Pointer(contiguous(work, x).address, keys)
+        parts = min(length * size // _PART_BYTES, _MOST_PARTS // entries)
+        if parts > 1:
+            span = blocks_for(length, parts * 1024) * 1024
+            parts = blocks_for(length, span)
+            partial = work.allocate(2 * entries * parts, keys)
+            _launch(work, x.dtype, items, entries, length, span, partial)
+            items, length = partial, 2 * parts
+        _launch(work, x.dtype, items, entries, length, length, Pointer(out.address, keys))
+
+
+def _launch(work: Work, dtype: DType, items: Pointer, entries: int, length: int, span: int, out: Pointer) -> None:
+    parts, packs = blocks_for(length, span), span * dtype.itemsize // PACK_BYTES
+    # Where there is work for all, a thread does a few rounds for each reduction that it takes part in.
+    rounds = 4 if packs >= 4 * _LOADS * WARP and entries * parts * packs > 1 << 21 else 1
+    group = fitting_group(packs // (rounds * _LOADS), 1, _THREADS)
+    words = Pointer(items.address & -PACK_BYTES, dtypes.SIGNED[max(dtype.itemsize, 4)])
+    args = (
+        items,
+        words,
+        skew(items),
+        length,
+        span,
+        parts,
+        reciprocal(parts),
+        entries * parts,
+        group.bit_length() - 1,
+        out,
+    )
+    _kernel(dtype).launch(work, (blocks_for(entries * parts * group, _THREADS), 1), _THREADS, *args)

@@ -1,0 +1,167 @@
+"""Padding on the GPU.
+
+A thread block writes a stretch of the result in aligned packs. Most packs are a plain run of the source, or the
+constant. The rest are queued and then shared out item by item, so that a few edges do not hold up every warp.
+"""
+
+import functools
+import struct
+from typing import Any
+
+from numpy.typing import NDArray
+
+from visionops import dtypes, rules
+from visionops.axes import Mapping
+from visionops.cuda.access import PACK_BYTES, write
+from visionops.cuda.indexing import axis_parameters, divide, reciprocal, skew
+from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, device_function, kernel
+from visionops.cuda.sampling import border_run
+from visionops.cuda.scalars import int32, int64, uint32, uint64
+from visionops.view import DeviceView, Pointer
+
+_THREADS = 256
+_PACKS = 4  # for a thread
+_TILE_PACKS = _THREADS * _PACKS
+_TILE_ROWS = 1024
+_HELD = 5  # words that an unaligned pack can touch
+_HELD_WORDS = _PACKS * _HELD
+_FIELDS = 5  # of an outer axis: those of an Axis, and the reciprocal of its length
+_CONSTANT_ROW = -(2**62)
+_QUEUED = 32  # in place of a shift
+
+
+@device_function
+def _row_start(row: int, rank: int, border: int, axes: tuple[int, ...]) -> int:
+    start = 0
+    for axis in range(len(axes) // _FIELDS):
+        if axis < rank:
+            at = axis * _FIELDS
+            row, position = divide(row, axes[at], axes[at + 4])
+            index = border_run(position - axes[at + 1], axes[at + 2], border)[0]
+            start = _CONSTANT_ROW if index < 0 or start == _CONSTANT_ROW else start + index * axes[at + 3]
+    return start
+
+
+@functools.cache
+def _kernel(size: int) -> Kernel:
+    per_pack, size_bits = PACK_BYTES // size, size.bit_length() - 1
+    pack_bits, spare = per_pack.bit_length() - 1, 3 if size < 4 else 0
+
+    @kernel
+    def padded(
+        source: Items,
+        source_words: Items,
+        source_bytes: int32,
+        out: Items,
+        out_words: Items,
+        offset: int32,
+        low_fill: int,
+        high_fill: int,
+        total: int,
+        tile_packs: int32,
+        width: int,
+        width_inverse: int,
+        before: int,
+        length: int,
+        stride: int,
+        unit: int,
+        unit_inverse: int,
+        border: int32,
+        rank: int32,
+        axes: tuple[int, ...],
+    ) -> None:
+        """The two arrays of words start early: by `source_bytes` at a word, and by `offset` items at a pack."""
+        row_starts, queue = cuda.shared.array(_TILE_ROWS, int64), cuda.shared.array(_TILE_PACKS, int32)
+        queued = cuda.shared.array(1, int32)
+        held, shifts = cuda.local.array(_HELD_WORDS, uint32), cuda.local.array(_PACKS, int32)
+        thread, first_pack = int32(cuda.threadIdx.x), cuda.blockIdx.x * tile_packs
+        early = int32(offset if cuda.blockIdx.x == 0 else 0)
+        start = first_pack * per_pack - offset + early
+        count = int32(min(tile_packs * per_pack - early, total - start))
+        first_row, first_column = divide(start, width, width_inverse)
+        if thread == 0:
+            queued[0] = 0
+        row = thread
+        while row * width < first_column + count:
+            row_starts[uint32(row)] = _row_start(first_row + row, rank, border, axes)
+            row = int32(row + _THREADS)
+        cuda.syncthreads()
+
+        begin, end = before * unit, (before + length) * unit
+        for k in range(_PACKS):
+            at = int32((thread + k * _THREADS) * per_pack - early)
+            line, column = divide(first_column + max(min(at, count - 1), 0), width, width_inverse)
+            base = row_starts[uint32(line)]
+            whole = (at >= 0) & (at + per_pack <= count) & (column + per_pack <= width)
+            outside = (border == rules.CONSTANT) & ((column + per_pack <= begin) | (column >= end))
+            byte = ((base + column - begin) << size_bits) + source_bytes
+            shift = int32(byte & spare)
+            held[k * _HELD], held[k * _HELD + 1] = uint32(low_fill), uint32(low_fill >> 32)
+            held[k * _HELD + 2], held[k * _HELD + 3] = uint32(high_fill), uint32(high_fill >> 32)
+            held[k * _HELD + 4], shifts[k] = 0, 0
+            if whole & ((base == _CONSTANT_ROW) | outside):
+                continue
+            if whole & (stride == unit) & (column >= begin) & (column + per_pack + (spare if shift else 0) <= end):
+                for i in range(4):
+                    held[k * _HELD + i] = source_words[(byte >> 2) + i]
+                if shift:
+                    held[k * _HELD + 4] = source_words[(byte >> 2) + 4]
+                shifts[k] = 8 * shift
+            else:
+                shifts[k] = _QUEUED
+                if at < count:
+                    queue[uint32(cuda.atomic.add(queued, 0, 1))] = at
+        cuda.syncthreads()
+
+        number = thread
+        while number < int32(queued[0] << pack_bits):
+            at = int32(queue[uint32(number >> pack_bits)] + (number & (per_pack - 1)))
+            if 0 <= at < count:
+                line, step = divide(first_column + at, width, width_inverse)
+                base, within = row_starts[uint32(line)], 0
+                if unit > 1:
+                    step, within = divide(step, unit, unit_inverse)
+                index = border_run(step - before, length, border)[0]
+                if (base == _CONSTANT_ROW) | (index < 0):
+                    out[start + at] = high_fill if (start + at + offset) << size_bits & 8 else low_fill
+                else:
+                    out[start + at] = source[base + index * stride + within]
+            number = int32(number + _THREADS)
+
+        for k in range(_PACKS):
+            if shifts[k] != _QUEUED:
+                if spare:
+                    for i in range(k * _HELD, k * _HELD + 4):
+                        held[i] = uint32(
+                            (uint64(held[i + 1]) << uint64(32) | uint64(held[i])) >> uint64(shifts[k] & 31)
+                        )
+                write(out_words, (first_pack + thread + k * _THREADS) * 4, held, k * _HELD, 4)
+
+    return padded
+
+
+@functools.lru_cache(maxsize=256)
+def _geometry(mapping: Mapping) -> tuple[Any, ...]:
+    row, *outer = mapping.axes
+    width, per_pack = row.length * mapping.unit, PACK_BYTES // mapping.word
+    tile_packs = min(_TILE_PACKS, (_TILE_ROWS - 1) * width // per_pack)
+    axes = axis_parameters([(*axis, reciprocal(axis.length)) for axis in outer], _FIELDS)
+    sizes = (mapping.size, tile_packs, width, reciprocal(width), *row[1:], mapping.unit, reciprocal(mapping.unit))
+    return (*sizes, mapping.border, len(outer), axes)
+
+
+def pad(x: DeviceView, mapping: Mapping, value: NDArray[Any], out: DeviceView) -> None:
+    """Fill contiguous `out` from `x`. `value` is the constant, as a host array of one item."""
+    word, quad = dtypes.UNSIGNED[mapping.word], dtypes.UNSIGNED[4]
+    address, target, geometry = (
+        x.address + mapping.offset * mapping.word,
+        Pointer(out.address, word),
+        _geometry(mapping),
+    )
+    source = Pointer(address, word), Pointer(address & -4, quad), address & 3
+    fill = struct.unpack("<2q", value.tobytes() * (PACK_BYTES // value.itemsize))
+    offset = skew(target)
+    blocks = blocks_for((mapping.size + offset) * mapping.word, geometry[1] * PACK_BYTES)
+    with Work(out.stream) as work:
+        args = (*source, target, Pointer(out.address & -PACK_BYTES, quad), offset, *fill, *geometry)
+        _kernel(mapping.word).launch(work, (blocks, 1), _THREADS, *args)

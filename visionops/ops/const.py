@@ -1,0 +1,185 @@
+"""A constant array, from a number or a stored tensor."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from visionops import arguments, dtypes
+from visionops.axes import MAX_BYTES, Mapping, map_axes
+from visionops.dtypes import DType
+from visionops.ops.arrays import Operand, View, cuda_module, operand, read_dtype, require_numbers, restride
+from visionops.ops.outputs import order, produce, require_same_place
+from visionops.ops.values import NUMBERS, one_item
+from visionops.view import DeviceView
+
+Shape = tuple[int, ...]
+
+_HOST = operand(np.empty(0), "")
+_NARROWED = {np.dtype(np.float64): np.dtype(np.float32), np.dtype(np.complex128): np.dtype(np.complex64)}
+
+
+def const(value: Any, shape: Shape | int | None = None, *, dtype: Any = None, like: Any = None, out: Any = None) -> Any:
+    """Broadcast a number or an array to a shape, and convert it to a dtype. The result never aliases `value`.
+
+    Parameters
+    ----------
+    value
+        A number or an array. It may be on the host even where the result is on a GPU.
+    shape
+        None means that of `out`, or else of `like`, or else of `value`.
+    dtype
+        A NumPy or torch dtype. None means that of `out`, or else of `like`, or else of `value`; Python's floats give
+        float32.
+    like
+        An array whose kind, device and stream the result takes. None means those of `out`, or else of `value`.
+    out
+        The array to fill.
+
+    Raises
+    ------
+    ValueError
+        If an integer dtype cannot hold a value. Where that depends on a tensor on a GPU, the call waits for it.
+
+    Examples
+    --------
+    >>> const(0.5, (1, 2))
+    array([[0.5, 0.5]], dtype=float32)
+    >>> const([1, 2], like=np.empty((2, 2), np.uint8)).tolist()
+    [[1, 2], [1, 2]]
+    """
+    model = None if like is None else operand(like, "like")
+    target = None if out is None else operand(out, "out")
+    if model and target:
+        require_same_place(model, target, "out", "like")
+    template = target or model
+    if dtype is not None:
+        dtype = read_dtype(dtype, "dtype")
+    elif template:
+        dtype = template.view.dtype
+    stored = None if isinstance(value, NUMBERS) else _read(value)
+    if dtype is None:
+        dtype = stored.view.dtype if stored else np.asarray(value).dtype
+        if type(value) in (float, complex, list, tuple):
+            dtype = _NARROWED.get(dtype, dtype)
+        elif isinstance(value, int) and dtype.kind == "O":
+            dtype = np.dtype(np.int64)
+    if not (dtypes.is_real(dtype) or dtype.kind in "fc"):
+        raise TypeError(f"dtype must be bool or a number, got {dtype}")
+    if shape is not None:
+        lengths = shape if isinstance(shape, (tuple, list)) else np.ravel(shape).tolist()
+        shape = tuple([arguments.integer(length, "shape", 0, MAX_BYTES) for length in lengths])
+    else:
+        shape = template.view.shape if template else stored.view.shape if stored else ()
+    if stored:
+        return _from_tensor(stored, template or stored, shape, dtype, target)
+
+    item, place = one_item(value, dtype), _without_items(template or _HOST)
+    mapping = _empty_mapping(shape, dtype.itemsize)
+    return produce(place, target, shape, dtype, lambda out: place.backend.pad(place.view, mapping, item, out))
+
+
+def _read(value: Any) -> Operand:
+    stored = operand(value, "value")
+    require_numbers(stored, "value")
+    return stored
+
+
+def _without_items(template: Operand) -> Operand:
+    """Keep the template's kind, device and stream, but none of its memory, which the result may then share."""
+    if not template.on_gpu:
+        return Operand(template.array, _HOST.view, template.library)
+    return Operand(template.array, DeviceView(0, (0,), (0,), _HOST.view.dtype, template.view.stream), template.library)
+
+
+@functools.lru_cache(maxsize=256)
+def _empty_mapping(shape: Shape, itemsize: int) -> Mapping:
+    """A constant array is the padding around an empty one."""
+    _broadcast((), (), shape, itemsize)
+    return map_axes((0,), (itemsize,), itemsize, ((0, math.prod(shape)),))
+
+
+@functools.lru_cache(maxsize=256)
+def _broadcast(own: Shape, strides: Shape, shape: Shape, itemsize: int) -> Shape:
+    """Return the strides that spread an array over `shape`."""
+    if len(shape) > 64 or math.prod(length or 1 for length in shape) * itemsize > MAX_BYTES:
+        raise ValueError(f"shape {shape} is past the limits of 64 axes and {MAX_BYTES:,} bytes")
+    extra = len(shape) - len(own)
+    if extra < 0 or any(length not in (1, wanted) for length, wanted in zip(own, shape[extra:], strict=True)):
+        raise ValueError(f"value is shaped {own}, which does not broadcast to {shape}")
+    return (0,) * extra + tuple(0 if length == 1 else stride for length, stride in zip(own, strides, strict=True))
+
+
+def _from_tensor(stored: Operand, template: Operand, shape: Shape, dtype: DType, target: Operand | None) -> Any:
+    view = stored.view
+    _broadcast(view.shape, view.strides, shape, dtype.itemsize)
+    if stored.on_gpu:
+        require_same_place(template, stored, "value", "the result")
+    if view.dtype != dtype:
+        _require_convertible(stored, dtype)
+    if template.on_gpu and not stored.on_gpu:
+        place = _without_items(template)
+
+        def upload_and_fill(out: View) -> None:
+            with cuda_module("runtime").Work(out.stream) as work:
+                _spread(place, cuda_module("copy").upload(work, view), out)
+
+        return produce(place, target, shape, dtype, upload_and_fill)
+
+    if stored.on_gpu and view.stream != template.view.stream:
+        order(view.stream, template.view.stream)
+        view = view._replace(stream=template.view.stream)
+    place = Operand(template.array, view, template.library)
+    result = produce(place, target, shape, dtype, lambda out: _spread(place, view, out))
+    if stored.on_gpu:
+        order(view.stream, stored.view.stream)
+    return result
+
+
+def _require_convertible(stored: Operand, dtype: DType) -> None:
+    view, backend = stored.view, stored.backend
+    names = f"{dtypes.name(view.dtype)} to {dtypes.name(dtype)}"
+    if view.dtype.kind == "c" and dtype.kind != "c":
+        raise TypeError(f"value would lose its imaginary part going from {names}")
+    if not (dtypes.is_real(_part(view.dtype)) and dtypes.is_real(_part(dtype))):
+        raise TypeError(f"value cannot be converted from {names}; convert it with NumPy first")
+    floating = dtypes.kind(view.dtype) == "f"
+    if dtype.kind not in "biu" or not view.size or (not floating and np.can_cast(view.dtype, dtype)):
+        return
+    extremes = stored.empty((2,), view.dtype)
+    backend.minmax(view, 1, extremes.view)
+    wide = stored.empty((2,), dtypes.carried(view.dtype))
+    backend.const(extremes.view, map_axes((2,), (view.dtype.itemsize,), view.dtype.itemsize), wide.view)
+    for extreme in (cuda_module("copy").download(wide.view) if stored.on_gpu else wide.view).tolist():
+        one_item(extreme, dtype)
+    if floating and not backend.all_whole(view):
+        raise ValueError(f"value must hold whole numbers for {dtype}, got fractions; round it first")
+
+
+def _part(dtype: DType) -> DType:
+    """The dtype of a complex number's two parts, or a real dtype itself."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def _spread(place: Operand, value: View, out: View) -> None:
+    backend, size = place.backend, value.dtype.itemsize
+    strides = _broadcast(value.shape, value.strides, out.shape, out.dtype.itemsize)
+    if out.dtype.kind != "c" or value.dtype == out.dtype:
+        backend.const(value, map_axes(out.shape, strides, size), out)
+    elif value.dtype.kind == "c":
+        backend.const(_parts(value), map_axes((*out.shape, 2), (*strides, size // 2), size // 2), _parts(out))
+    else:  # the imaginary parts are padding
+        real = place.empty(value.shape, _part(out.dtype))
+        _spread(place, value, real.view)
+        size = real.view.dtype.itemsize
+        strides = _broadcast(value.shape, real.view.strides, out.shape, size)
+        mapping = map_axes((*out.shape, 1), (*strides, size), size, ((0, 0),) * out.ndim + ((0, 1),))
+        backend.pad(real.view, mapping, np.zeros(1, real.view.dtype), _parts(out))
+
+
+def _parts(view: View) -> View:
+    """See complex numbers as pairs of reals, along a new last axis."""
+    part = _part(view.dtype)
+    reals = view._replace(dtype=part) if isinstance(view, DeviceView) else view.real
+    return restride(reals, (*view.shape, 2), (*view.strides, part.itemsize))

@@ -1,0 +1,84 @@
+"""Softmax and its logarithm."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from visionops import arguments, dtypes
+from visionops.axes import map_axes
+from visionops.ops.arrays import View, is_contiguous, operand, require_numbers
+from visionops.ops.outputs import produce
+
+Axes = int | tuple[int, ...] | None
+
+
+def softmax(x: Any, axis: Axes = -1, *, out: Any = None) -> Any:
+    """Return ``exp(x) / sum(exp(x))`` over `axis`, without overflow.
+
+    Parameters
+    ----------
+    x
+        On the host or a GPU. Floats keep their dtype and are summed in at least float32. Bool and integers of up to
+        16 bits give float32, and wider ones float64.
+    axis
+        One axis, a tuple of adjacent ones, or None for all.
+    out
+        An array of the result's shape and dtype, on the same device. It may be `x`.
+
+    Returns
+    -------
+    An array of the kind and shape of `x`. -inf gives exactly 0. A slice that is all -inf, or that holds +inf or NaN,
+    is all NaN.
+
+    Examples
+    --------
+    >>> softmax([1000.0, 1001.0]).round(4).tolist()
+    [0.2689, 0.7311]
+    """
+    return _softmax(x, axis, out, False)
+
+
+def log_softmax(x: Any, axis: Axes = -1, *, out: Any = None) -> Any:
+    """Return the logarithm of `softmax`, which stays finite where softmax underflows.
+
+    Examples
+    --------
+    >>> log_softmax([0.0, -200.0]).tolist()
+    [0.0, -200.0]
+    """
+    return _softmax(x, axis, out, True)
+
+
+def _softmax(x: Any, axis: Axes, out: Any, log: bool) -> Any:
+    source = operand(x, "x")
+    require_numbers(source, "x", real=True)
+    view, backend = source.view, source.backend
+    shape, dtype = view.shape, view.dtype
+    start, stop = _span(axis, len(shape))
+    lines = math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])
+    floating = dtypes.kind(dtype) == "f"
+
+    def fill(target: View) -> None:
+        if floating and is_contiguous(view):
+            backend.softmax(view, lines, log, target)
+        else:
+            backend.const(view, map_axes(shape, view.strides, dtype.itemsize), target)
+            backend.softmax(target, lines, log, target)
+
+    return produce(source, out, shape, dtype if floating else np.result_type(dtype, np.float32), fill, in_place=True)
+
+
+def _span(axis: Axes, rank: int) -> tuple[int, int]:
+    """Return the first of the axes, and the one after the last."""
+    if axis is None:
+        return 0, rank
+    if not rank:
+        raise ValueError("x must have at least one axis, got a scalar")
+    if not isinstance(axis, (tuple, list)):
+        first = arguments.integer(axis, "axis", -rank, rank - 1) % rank
+        return first, first + 1
+    axes = sorted([arguments.integer(one, "axis", -rank, rank - 1) % rank for one in axis])
+    if not axes or axes != list(range(axes[0], axes[0] + len(axes))):
+        raise ValueError(f"axis must name adjacent axes, each once, got {axis} for {rank} axes")
+    return axes[0], axes[-1] + 1
