@@ -9,7 +9,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 import visionops as vo
-from benchmarks.report import Unavailable
+from benchmarks.report import Unavailable, require
 from benchmarks.timing import once
 from visionops.compat.opencv import HOGDescriptor
 from visionops.io.images import read_image
@@ -25,10 +25,7 @@ def frame(rows: int, columns: int) -> np.ndarray:
 
 
 def opencv() -> Any:
-    try:
-        import cv2
-    except ImportError:
-        raise Unavailable("OpenCV is not installed") from None
+    cv2 = require("cv2")
     if not hasattr(cv2, "HOGDescriptor"):
         raise Unavailable("this OpenCV has no HOG")
     return cv2

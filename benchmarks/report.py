@@ -1,5 +1,6 @@
 """Markdown tables, and the hardware that they were measured on."""
 
+import importlib
 import os
 import platform
 import re
@@ -7,10 +8,18 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 
 class Unavailable(Exception):
     """This machine lacks something that a suite needs."""
+
+
+def require(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise Unavailable(f"{name} is not installed") from None
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -33,3 +33,14 @@ def interleaved(*calls: Callable[[], Any], rounds: int = 11) -> list[Timing]:
     """Time each call, after one round that warms it up."""
     samples = [[once(call) for call in calls] for _ in range(rounds + 1)][1:]
     return [Timing.of(list(column)) for column in zip(*samples, strict=True)]
+
+
+def repeated(call: Callable[[], Any], count: int, wait: Callable[[Any], Any] = id) -> Callable[[], None]:
+    """Return a run of calls, which then waits for the last result. For 1,000, its milliseconds are µs a call."""
+
+    def run() -> None:
+        for _ in range(count - 1):
+            call()
+        wait(call())
+
+    return run

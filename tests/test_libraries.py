@@ -98,7 +98,8 @@ def test_a_host_address_that_claims_to_be_on_a_gpu(crop):
 @pytest.mark.parametrize("kind", ["torch", "cupy", "numba"])
 def test_a_side_stream_whose_producer_is_still_running(torch, cupy, crop, people, kind):
     def work(image):
-        return vo.score_windows(vo.hog_blocks(image, channel_axis=-1), people)
+        scores = vo.score_windows(vo.hog_blocks(image, channel_axis=-1), people)
+        return scores, *through_every_primitive(image)
 
     final, stream = torch.tensor(crop, device="cuda"), torch.cuda.Stream()
     tensor = torch.zeros_like(final)
@@ -108,15 +109,16 @@ def test_a_side_stream_whose_producer_is_still_running(torch, cupy, crop, people
     elif kind == "numba":
         image, context = cuda.as_cuda_array(tensor), contextlib.nullcontext()
         image.stream = cuda.external_stream(stream.cuda_stream)
-    expected = vo.to_host(work(final))
+    expected = list(map(vo.to_host, work(final)))
     with context:
-        vo.to_host(work(image))
+        list(map(vo.to_host, work(image)))
         with torch.cuda.stream(stream):
             torch.cuda._sleep(BUSY_CYCLES)
             tensor.copy_(final)
         found = work(image)
         assert not stream.query(), "a call that returns an array waited for the GPU"
-        assert_array_equal(vo.to_host(found), expected)
+        for array, wanted in zip(found, expected, strict=True):
+            assert_array_equal(vo.to_host(array), wanted)
 
 
 @needs_gpu
@@ -143,3 +145,58 @@ def test_threads_on_their_own_streams(torch, photo, people):
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(run, range(8)))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def place(request):
+    return request.param
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((40, 10), 1), ((3, 1001), 1), ((2, 70_001), 1), ((21, 50), 0), ((300, 5), 0)]
+)
+def test_bfloat16(torch, place, shape, axis):
+    wide = torch.empty(shape, device=place).uniform_(-20, 20, generator=torch.Generator(place).manual_seed(0))
+    x = vo.const(wide, dtype=torch.bfloat16)
+    assert torch.equal(x, wide.bfloat16())
+    assert_array_equal(vo.to_host(x), x.float().cpu().numpy(), strict=True)
+    assert torch.equal(vo.minmax(x, batch_dims=1), torch.stack(x.aminmax(dim=1), 1))
+    assert torch.equal(vo.pad(x, 2, value=0.3), torch.nn.functional.pad(x, (2,) * 4, value=0.3))
+    for ours, theirs in ((vo.softmax, torch.softmax), (vo.log_softmax, torch.log_softmax)):
+        found = ours(x, axis)
+        assert found.dtype == torch.bfloat16
+        torch.testing.assert_close(found.double(), theirs(x.double(), axis), rtol=2**-8 + 1e-5, atol=1e-6)
+
+
+def test_autograd_notices_an_overwritten_tensor(torch, place):
+    weight, x = torch.ones(3, device=place, requires_grad=True), torch.ones(3, device=place)
+    loss = (weight * x).sum()
+    vo.softmax(x, out=x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        assert vo.const(2, out=torch.ones(2, device=place)).tolist() == [2, 2]
+
+
+def through_every_primitive(x):
+    padded = vo.pad(vo.const(x, dtype="float16"), 2, "reflect")
+    rows = vo.softmax(vo.const(padded, dtype="float32"), (1, 2))
+    return vo.minmax(rows, batch_dims=1), vo.const([1, 2, 3], like=x), vo.const(7, like=x)
+
+
+@needs_gpu
+def test_the_primitives_keep_the_kind(upload, crop):
+    x = upload(crop)
+    for found, expected in zip(through_every_primitive(x), through_every_primitive(crop), strict=True):
+        assert type(found) is type(x)
+        assert_allclose(vo.to_host(found), expected, rtol=1e-5, atol=1e-30)
+
+
+@needs_gpu
+def test_a_pinned_value_may_change_as_soon_as_const_returns(torch):
+    value, like = torch.ones(100).pin_memory(), torch.empty(100, device="cuda")
+    vo.const(value, like=like)
+    torch.cuda._sleep(BUSY_CYCLES)
+    found = vo.const(value, like=like)
+    value.zero_()
+    assert found.sum() == 100

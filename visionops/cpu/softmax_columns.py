@@ -8,7 +8,7 @@ from numba import prange
 from visionops.cpu.access import item, load, load4, prefetch, store, store4
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker
 from visionops.cpu.simd import LANES, cast, exp, maximum, splat
-from visionops.cpu.softmax_parts import APPLY, MEASURE, unaligned_items, factor, lowest, merge, merge_parts
+from visionops.cpu.softmax_parts import APPLY, MEASURE, factor, lowest, merge, merge_parts, unaligned_items
 
 _ROWS_AHEAD = 8
 

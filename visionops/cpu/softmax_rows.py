@@ -8,7 +8,7 @@ from numba import prange
 from visionops.cpu.access import load, prefetch, store
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker
 from visionops.cpu.simd import LANES, cast, exp, lane_maximum, lane_numbers, lane_sum, maximum, select, splat
-from visionops.cpu.softmax_parts import APPLY, MEASURE, unaligned_items, factor, lowest, merge, merge_parts
+from visionops.cpu.softmax_parts import APPLY, MEASURE, factor, lowest, merge, merge_parts, unaligned_items
 
 
 @kernel

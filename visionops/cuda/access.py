@@ -26,6 +26,15 @@ def _instruction(text: str, constraints: str, result: Any) -> Any:
 _HALVES = conversions.Halves(
     _instruction("cvt.f32.f16 $0, $1;", "=f,h", _F32), _instruction("cvt.rn.f16.f32 $0, $1;", "=h,f", _I16)
 )
+_COPY = _instruction("mov.b32 $0, $1;", "=r,r", _I32)
+
+
+def _opaque(builder: Any, words: Any, items: Any) -> Any:
+    """Hide that the words of a pack hold narrower items, or the compiler would move those four at a time."""
+    if isinstance(words.type, ir.VectorType) and items.count > words.type.count:
+        for lane in map(_I32, range(words.type.count)):
+            words = builder.insert_element(words, _COPY(builder, builder.extract_element(words, lane)), lane)
+    return words
 
 
 def _spans(builder: Any, kind: Any, pointer: Any, index: Any, count: int) -> list[tuple[Any, Any, int]]:
@@ -34,7 +43,6 @@ def _spans(builder: Any, kind: Any, pointer: Any, index: Any, count: int) -> lis
     element = conversions.element(dtype)
     first = builder.gep(builder.bitcast(pointer, element.as_pointer()), [index])
     size = min(count * dtype.itemsize, PACK_BYTES)
-    # The compiler splits vectors of bytes, so they move as words.
     moved = ir.IntType(8 * size) if size <= 4 else ir.VectorType(_I32, size // 4)
     start, items = builder.bitcast(first, moved.as_pointer()), ir.VectorType(element, size // dtype.itemsize)
     return [(builder.gep(start, [_I32(step)]), items, size) for step in range(count // items.count)]
@@ -59,7 +67,7 @@ def read(typing_context: Any, source: Any, index: Any, values: Any, start: Any, 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kinds = numpy_dtype(source.dtype), numpy_dtype(values.dtype)
         for step, (pointer, items, size) in enumerate(_spans(builder, source, args[0], args[1], count.literal_value)):
-            loaded = builder.bitcast(builder.load(pointer, align=size), items)
+            loaded = builder.bitcast(_opaque(builder, builder.load(pointer, align=size), items), items)
             for lane in range(items.count):
                 value = conversions.convert(builder, builder.extract_element(loaded, _I32(lane)), *kinds, _HALVES)
                 builder.store(value, _slot(context, builder, values, args[2], args[3], step * items.count + lane))
@@ -80,6 +88,6 @@ def write(typing_context: Any, target: Any, index: Any, values: Any, start: Any,
                 vector = builder.insert_element(
                     vector, conversions.convert(builder, value, *kinds, _HALVES), _I32(lane)
                 )
-            builder.store(builder.bitcast(vector, pointer.type.pointee), pointer, align=size)
+            builder.store(_opaque(builder, builder.bitcast(vector, pointer.type.pointee), items), pointer, align=size)
 
     return _typed(target, values, count, generate)

@@ -22,11 +22,11 @@ from visionops.view import DeviceView, Pointer
 _THREADS = 256
 _PACKS = 4  # for a thread
 _TILE_PACKS = _THREADS * _PACKS
-_TILE_ROWS = 1024
+_TILE_ROWS = 512
 _HELD = 5  # words that an unaligned pack can touch
 _HELD_WORDS = _PACKS * _HELD
 _FIELDS = 5  # of an outer axis: those of an Axis, and the reciprocal of its length
-_CONSTANT_ROW = -(2**62)
+_CONSTANT_ROW = -(2**56)
 _QUEUED = 32  # in place of a shift
 
 
@@ -61,6 +61,8 @@ def _kernel(size: int) -> Kernel:
         tile_packs: int32,
         width: int,
         width_inverse: int,
+        near_width: int32,
+        near_inverse: int,
         before: int,
         length: int,
         stride: int,
@@ -72,7 +74,8 @@ def _kernel(size: int) -> Kernel:
     ) -> None:
         """The two arrays of words start early: by `source_bytes` at a word, and by `offset` items at a pack."""
         row_starts, queue = cuda.shared.array(_TILE_ROWS, int64), cuda.shared.array(_TILE_PACKS, int32)
-        queued = cuda.shared.array(1, int32)
+        begins, ends = cuda.shared.array(_TILE_ROWS, int32), cuda.shared.array(_TILE_ROWS, int32)
+        bytes_ahead, queued = cuda.shared.array(_TILE_ROWS, int64), cuda.shared.array(1, int32)
         held, shifts = cuda.local.array(_HELD_WORDS, uint32), cuda.local.array(_PACKS, int32)
         thread, first_pack = int32(cuda.threadIdx.x), cuda.blockIdx.x * tile_packs
         early = int32(offset if cuda.blockIdx.x == 0 else 0)
@@ -83,31 +86,38 @@ def _kernel(size: int) -> Kernel:
             queued[0] = 0
         row = thread
         while row * width < first_column + count:
-            row_starts[uint32(row)] = _row_start(first_row + row, rank, border, axes)
+            base = _row_start(first_row + row, rank, border, axes)
+            own = row * width - first_column + before * unit
+            row_starts[uint32(row)] = base
+            # The part of the tile that holds the row's own items.
+            begins[uint32(row)] = count if base == _CONSTANT_ROW else max(min(own, count), 0)
+            ends[uint32(row)] = max(min(own + length * unit, count), 0)
+            bytes_ahead[uint32(row)] = ((base - own) << size_bits) + source_bytes
             row = int32(row + _THREADS)
         cuda.syncthreads()
 
-        begin, end = before * unit, (before + length) * unit
+        # Within a tile, rows may be taken as no wider than it, which keeps this loop in 32 bits.
+        lead = int32(max(first_column - (width - near_width), 0))
+        plain, constant = stride == unit, border == rules.CONSTANT
         for k in range(_PACKS):
             at = int32((thread + k * _THREADS) * per_pack - early)
-            line, column = divide(first_column + max(min(at, count - 1), 0), width, width_inverse)
-            base = row_starts[uint32(line)]
-            whole = (at >= 0) & (at + per_pack <= count) & (column + per_pack <= width)
-            outside = (border == rules.CONSTANT) & ((column + per_pack <= begin) | (column >= end))
-            byte = ((base + column - begin) << size_bits) + source_bytes
+            place = uint32(lead + max(min(at, int32(count - 1)), int32(0)))
+            line = uint32(uint64(place) * uint64(near_inverse) >> uint64(32))
+            begin, end, after = begins[line], ends[line], int32(at + per_pack)
+            byte = bytes_ahead[line] + (at << size_bits)
             shift = int32(byte & spare)
             held[k * _HELD], held[k * _HELD + 1] = uint32(low_fill), uint32(low_fill >> 32)
             held[k * _HELD + 2], held[k * _HELD + 3] = uint32(high_fill), uint32(high_fill >> 32)
             held[k * _HELD + 4], shifts[k] = 0, 0
-            if whole & ((base == _CONSTANT_ROW) | outside):
-                continue
-            if whole & (stride == unit) & (column >= begin) & (column + per_pack + (spare if shift else 0) <= end):
+            if plain & (at >= begin) & (int32(after + (spare if shift else 0)) <= end):
                 for i in range(4):
                     held[k * _HELD + i] = source_words[(byte >> 2) + i]
                 if shift:
                     held[k * _HELD + 4] = source_words[(byte >> 2) + 4]
                 shifts[k] = 8 * shift
-            else:
+                continue
+            in_one_row = (at >= 0) & (after <= count) & (int32(place + per_pack) <= int32((line + 1) * near_width))
+            if not (constant & in_one_row & ((after <= begin) | (at >= end))):
                 shifts[k] = _QUEUED
                 if at < count:
                     queue[uint32(cuda.atomic.add(queued, 0, 1))] = at
@@ -146,8 +156,10 @@ def _geometry(mapping: Mapping) -> tuple[Any, ...]:
     width, per_pack = row.length * mapping.unit, PACK_BYTES // mapping.word
     tile_packs = min(_TILE_PACKS, (_TILE_ROWS - 1) * width // per_pack)
     axes = axis_parameters([(*axis, reciprocal(axis.length)) for axis in outer], _FIELDS)
-    sizes = (mapping.size, tile_packs, width, reciprocal(width), *row[1:], mapping.unit, reciprocal(mapping.unit))
-    return (*sizes, mapping.border, len(outer), axes)
+    near = min(width, _TILE_PACKS * per_pack)
+    widths = (width, reciprocal(width), near, blocks_for(1 << 32, near))
+    steps = (*row[1:], mapping.unit, reciprocal(mapping.unit))
+    return (mapping.size, tile_packs, *widths, *steps, mapping.border, len(outer), axes)
 
 
 def pad(x: DeviceView, mapping: Mapping, value: NDArray[Any], out: DeviceView) -> None:

@@ -82,7 +82,7 @@ def _plan(
         widths = tuple(map(tuple, np.broadcast_to(given, (len(shape), 2)).tolist())) if shape else ()
     except ValueError:
         raise ValueError(
-            f"pad_width must be one integer, one (before, after) pair, or a pair for each of the {len(shape)} axes of x; "
+            f"pad_width must be one integer, one (before, after) pair, or a pair for each of the {len(shape)} axes; "
             f"got {given.tolist()}"
         ) from None
     for axis, (length, (before, after)) in enumerate(zip(shape, widths, strict=True)):

@@ -1,0 +1,56 @@
+"""On contiguous input, a primitive needs its result and a small fixed workspace."""
+
+import tracemalloc
+
+import numba
+import numpy as np
+import pytest
+
+import visionops as vo
+from tests import simulator
+from tests.support import SIMULATED
+from visionops.cuda import runtime
+from visionops.view import Pointer
+
+ITEMS = 1 << 24
+CALLS = {
+    "minmax": lambda x, out: vo.minmax(x, batch_dims=0),
+    "softmax": lambda x, out: vo.softmax(x, 1, out=out),
+    "softmax in place": lambda x, out: vo.softmax(x, 1, out=x),
+    "pad": lambda x, out: vo.pad(x, {1: (-1, 1)}, "reflect", out=out),
+    "const": lambda x, out: vo.const(x, out=out),
+    "fill": lambda x, out: vo.const(2, out=out),
+}
+SHAPES = [(1, -1, 1), (-1, 4, 1), (-1, 1 << 17, 1), (1, -1, 2), (1, 1 << 12, -1), (2, 256, -1)]
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_cpu_workspace(call):
+    for shape in SHAPES:
+        x, out = np.ones((2, ITEMS), np.float32).reshape(2, *shape)
+        call(x, out)
+        tracemalloc.start()
+        call(x, out)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < (1 << 20) + (300 << 10) * numba.get_num_threads()
+
+
+@pytest.mark.skipif(not SIMULATED, reason="uses arrays that have no memory behind them")
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_gpu_workspace(call, monkeypatch):
+    taken = []
+
+    def allocate(work, items, dtype):
+        taken.append(items * np.dtype(dtype).itemsize)
+        return Pointer(0, np.dtype(dtype))
+
+    monkeypatch.setattr(runtime.Work, "allocate", allocate)
+    monkeypatch.setattr(runtime.Kernel, "launch", lambda *args: None)
+    for shape in SHAPES:
+        for items in (ITEMS, ITEMS << 10):
+            sizes = [items // -int(np.prod(shape)) if size < 0 else size for size in shape]
+            x, out = (simulator.Array(sizes, "f4", np.empty(0), offset) for offset in (1 << 40, 1 << 41))
+            taken.clear()
+            call(x, out)
+            assert sum(taken) < 8 << 20
