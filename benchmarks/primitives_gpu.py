@@ -4,6 +4,8 @@ import os
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from benchmarks import cases
 from benchmarks.cases import Case, fill, minmax, pad, softmax, spread
 from benchmarks.report import cpu_name, gpu_name, require, setting, table
@@ -32,7 +34,7 @@ AWKWARD = [
     pad(MAPS, 3, "reflect", "float16"),
     spread((3,), FRAMES),
 ]
-CALLS = 10
+CALLS = 50
 
 
 def _time(torch: Any, *calls: Any) -> list[Timing]:
@@ -41,8 +43,9 @@ def _time(torch: Any, *calls: Any) -> list[Timing]:
     def wait(result: Any) -> None:
         getattr(result, "block_until_ready", torch.cuda.synchronize)()
 
-    timings = interleaved(*(repeated(call, CALLS, wait) for call in calls), rounds=5)
-    return [Timing(timing.median / CALLS, timing.spread / CALLS) for timing in timings]
+    counts = [CALLS if interleaved(repeated(call, 1, wait), rounds=1)[0].median < 5 else 1 for call in calls]
+    timings = interleaved(*(repeated(*run, wait) for run in zip(calls, counts, strict=True)), rounds=5)
+    return [Timing(*np.divide(*pair)) for pair in zip(timings, counts, strict=True)]
 
 
 def _row(torch: Any, cupy: Any, jax: Any, bandwidth: float, case: Case) -> tuple[Any, ...]:

@@ -37,6 +37,8 @@ def main(folder):
         array = simulator.Array((2, 3), dtype)
         vo.minmax(array, batch_dims=0)
         vo.pad(array, 1)
+        vo.const(1, like=array)
+        vo.minmax(simulator.Array((2, 300), dtype), batch_dims=0)
         vo.const(array, dtype="float16")
         vo.const(array, (2, 2, 3))
     cuda_module("const").all_whole(operand(array, "array").view)

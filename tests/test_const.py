@@ -44,6 +44,17 @@ def test_a_contiguous_tensor_of_several_tiles(device, rng, shift):
     assert_const(device, random_items(rng, 4300, "float32"), (4300,), "float64", shift)
 
 
+@pytest.mark.parametrize(("own", "shape"), [((3,), (11_001, 3)), ((), (16_500,))])
+def test_a_short_pattern_repeated_many_times(device, rng, own, shape):
+    assert_const(device, random_items(rng, own, "float64"), shape, "float64", shift=1)
+
+
+@pytest.mark.parametrize("own", [(), (3,), (700, 3), (5000, 1, 1), (5000, 700, 3)])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_result_larger_than_the_cache(fast_device, rng, own, dtype):
+    assert_const(fast_device, random_items(rng, own, "float32"), (5000, 700, 3), dtype, shift=3)
+
+
 @given(st.data())
 def test_any_constant(fast_device, data):
     shape = [*data.draw(st.lists(st.integers(1, 4), max_size=5)), data.draw(st.sampled_from([1, 3, 50, 9000]))]

@@ -45,11 +45,12 @@ def test_an_extreme_is_found_at_every_place(fast_device, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_nan_propagates_and_infinity_is_a_value(device, dtype):
+@pytest.mark.parametrize("copies", [1, 9])
+def test_nan_propagates_and_infinity_is_a_value(device, dtype, copies):
     nan, inf = np.nan, np.inf
     x = np.array([[nan, nan, inf], [2, nan, 2], [2, 1, -nan], [-inf, 0, inf], [-3, -1, -2], [7, 7, 7]], dtype)
     expected = [[nan, nan]] * 3 + [[-inf, inf], [-3, -1], [7, 7]]
-    assert_array_equal(device.get(vo.minmax(device.put(x), batch_dims=1)), expected)
+    assert_array_equal(device.get(vo.minmax(device.put(x.repeat(copies, 1)), batch_dims=1)), expected)
 
 
 @pytest.mark.parametrize("place", [0, 1, 500_000, -2, -1])

@@ -46,8 +46,11 @@ def test_large_shapes(fast_device, rng, mode):
         ((300_001,), [(400_000, 7)], "int16"),
         ((2, 120, 700, 3), [(0, 0), (16, 16), (15, 16), (0, 0)], "uint8"),
         ((90_000, 1), [(1, 1), (0, 0)], "uint8"),
+        ((5, 1500, 1501, 3), [(0, 0), (1, 2), (3, 4), (0, 0)], "uint8"),  # from here, larger than a cache
+        ((30_001, 7, 7), [(1, 0), (1, 1), (1, 1)], "complex128"),
+        ((700, 3001), [(1, 0), (1, 2)], "complex128"),
     ]:
-        assert_padded(fast_device, random_items(rng, shape, dtype), widths, mode)
+        assert_padded(fast_device, random_items(rng, shape, dtype), widths, mode, shift=1)
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect"])

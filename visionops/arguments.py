@@ -7,6 +7,8 @@ from typing import Any
 
 Pair = tuple[int, int]
 
+MAX_BYTES = 2**48  # of a result: far past any memory, and far from overflowing an index
+
 
 def integer(value: Any, name: str, lowest: int = 1, highest: int = 2**31 - 1) -> int:
     """Return `value` as an int within ``lowest..highest``."""
@@ -28,6 +30,19 @@ def pair(value: Any, name: str, lowest: int = 1, highest: int = 2**31 - 1) -> Pa
         raise TypeError(f"{name} must be an integer or a pair of integers, got {value!r}") from None
     except ValueError:
         raise ValueError(f"{name} must be two integers from {lowest} to {highest}, got {value!r}") from None
+
+
+def shape(value: Any, itemsize: int) -> tuple[int, ...]:
+    """Return `value`, one length or several, as the shape of a result."""
+    lengths = tuple(value) if hasattr(value, "__iter__") else (value,)
+    size = itemsize
+    for length in lengths:
+        if type(length) is not int or length < 0:
+            return shape([integer(length, "shape", 0, MAX_BYTES) for length in lengths], itemsize)
+        size *= length or 1
+    if size > MAX_BYTES or len(lengths) > 64:
+        raise ValueError(f"a result shaped {lengths} is past the limits of 64 axes and {MAX_BYTES:,} bytes")
+    return lengths
 
 
 def real(value: Any, name: str, lowest: float = -math.inf, highest: float = math.inf) -> float:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from visionops import rules
 
-MAX_BYTES = 2**48  # of a result: far past any memory, and far from overflowing an index
 _SHORT_UNIT = 256  # bytes; anything longer is copied well as a row of its own
 
 
@@ -45,6 +44,11 @@ class Mapping:
     def size(self) -> int:
         """The result's words."""
         return self.unit * math.prod(axis.length for axis in self.axes)
+
+    @functools.cached_property
+    def period(self) -> int:
+        """The words after which a result with no padding repeats itself."""
+        return self.size // (self.axes[-1].length if self.axes[-1].stride == 0 else 1)
 
     @functools.cached_property
     def table(self) -> NDArray[np.int64]:

@@ -5,6 +5,7 @@ Arrays are flat and indices do not wrap around. They are checked when Numba's bo
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
@@ -12,6 +13,7 @@ from numba.extending import intrinsic
 
 from visionops import conversions, dtypes
 from visionops.conversions import shaped_like
+from visionops.cpu.kernel import Array, helper
 from visionops.cpu.simd import LANES, Vector, shuffle
 
 _INT32 = ir.IntType(32)
@@ -47,7 +49,7 @@ def _narrow_half(builder: Any, single: Any) -> Any:
 def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
     native = "+f16c" in context.codegen().magic_tuple()[2]
     halves = conversions.Halves(_widen_half, _narrow_half) if native else conversions.INTEGER_HALVES
-    return conversions.convert(builder, value, *map(conversions.numpy_dtype, (source, target)), halves)
+    return conversions.convert(builder, value, conversions.numpy_dtype(source), conversions.numpy_dtype(target), halves)
 
 
 def _read(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int, dtype: Any = None) -> Any:
@@ -178,3 +180,42 @@ def store4(typing_context: Any, array: Any, start: Any, pitch: Any, vectors: Any
             _write(context, builder, array, values[0], index, quad, vectors.dtype.dtype)
 
     return types.void(array, types.intp, types.intp, vectors), generate
+
+
+LINE_BYTES = 64
+
+
+def _line_mover(streams: bool) -> Any:
+    def typer(typing_context: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
+        count = LINE_BYTES // conversions.numpy_dtype(target.dtype).itemsize
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            line = builder.load(_address(context, builder, source, values[2], values[3], count), align=1)
+            address = _address(context, builder, target, values[0], values[1], count)
+            written = builder.store(line, address, align=LINE_BYTES if streams else 1)
+            if streams:
+                written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+
+        return types.void(target, types.intp, source, types.intp), generate
+
+    return intrinsic(typer)
+
+
+# Each moves a cache line's worth. Streaming needs an aligned target and a later `fence`, and skips reading the target.
+copy_line, stream_line = _line_mover(False), _line_mover(True)
+
+
+@intrinsic
+def fence(typing_context: Any) -> Any:
+    """Make streamed lines visible to other threads."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+@helper
+def items_to_line(array: Array, index: int) -> int:
+    """Return how many items from `index` on lie before the start of a cache line."""
+    return int(-(np.int64(array.ctypes.data) + index * array.itemsize) % LINE_BYTES // array.itemsize)

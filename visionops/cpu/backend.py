@@ -1,6 +1,6 @@
 """What the dispatch layer calls. `visionops.cuda.backend` has the same names with the same arguments."""
 
-from visionops.cpu.const import all_whole, const
+from visionops.cpu.const import all_whole, const, fill
 from visionops.cpu.copy import copy
 from visionops.cpu.hog import BUDGET, hog_blocks
 from visionops.cpu.minmax import minmax
@@ -16,6 +16,7 @@ __all__ = [
     "const",
     "copy",
     "detect_windows",
+    "fill",
     "hog_blocks",
     "minmax",
     "pad",

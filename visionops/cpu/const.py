@@ -1,25 +1,56 @@
 """Broadcasting and converting on the CPU."""
 
+import functools
+
 import numpy as np
 from numba import prange
 
-from visionops import dtypes
-from visionops.axes import Mapping
+from visionops import dtypes, rules
+from visionops.axes import Mapping, map_axes
 from visionops.cpu.access import item
 from visionops.cpu.copy import contiguous
 from visionops.cpu.gather import gather
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, workers_for
+from visionops.cpu.pad import pad
+from visionops.dtypes import DType
 
 _TASK_ITEMS = 1 << 16
+_STRETCH = 2048
 
 
-def const(value: Array, mapping: Mapping, out: Array) -> None:
+def const(value: Array, mapping: Mapping, out: Array, fresh: bool = True) -> None:
     """Fill contiguous `out` from `value`. Their dtypes are equal, or both real."""
     if value.dtype == out.dtype:
         source = target = dtypes.UNSIGNED[mapping.word]
     else:
         source, target = dtypes.stored(value.dtype), dtypes.stored(out.dtype)
-    gather(value, source, mapping, np.empty(0, target), out.ravel().view(target))
+    words = out.ravel().view(target)
+    if len(words) > 16 * _STRETCH and mapping.period < _STRETCH:
+        # A short pattern is repeated into a stretch first, and that is copied in long runs.
+        stretch = np.empty(_STRETCH - _STRETCH % mapping.period, target)
+        gather(value, source, mapping, _no_fill(target), stretch, True)
+        value, source, mapping = stretch, target, _repeated(len(stretch), len(words), target.itemsize)
+    gather(value, source, mapping, _no_fill(target), words, fresh)
+
+
+def fill(value: Array, out: Array, fresh: bool = True) -> None:
+    """Fill contiguous `out` with the one item of a host array."""
+    pad(value, _constant(out.size, out.itemsize), value, out, fresh)
+
+
+@functools.lru_cache(maxsize=256)
+def _constant(items: int, itemsize: int) -> Mapping:
+    """A constant array is the padding around an empty one."""
+    return map_axes((0,), (itemsize,), itemsize, ((0, items),))
+
+
+@functools.cache
+def _no_fill(dtype: DType) -> Array:
+    return np.empty(0, dtype)
+
+
+def _repeated(length: int, items: int, itemsize: int) -> Mapping:
+    return map_axes((length,), (itemsize,), itemsize, ((0, items - length),), rules.WRAP)
 
 
 def all_whole(value: Array) -> bool:

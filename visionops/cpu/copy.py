@@ -15,7 +15,7 @@ def copy(source: Array, target: Array) -> None:
         return
     mapping = map_axes(source.shape, source.strides, source.itemsize)
     word = dtypes.UNSIGNED[mapping.word]
-    gather(source, word, mapping, np.empty(0, word), target.ravel().view(word))
+    gather(source, word, mapping, np.empty(0, word), target.ravel().view(word), True)
 
 
 def contiguous(array: Array) -> Array:

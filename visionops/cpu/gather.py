@@ -1,67 +1,159 @@
 """The kernel behind pad, const and contiguous copies: it fills a result in order, a run at a time."""
 
+import functools
+
 import numpy as np
 from numba import prange
 
 from visionops import rules
-from visionops.axes import AXIS_FIELDS, Mapping
-from visionops.cpu.access import item, store
-from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, workers_for
+from visionops.axes import AXIS_FIELDS, Axis, Mapping
+from visionops.cpu.access import LINE_BYTES, copy_line, fence, item, items_to_line, prefetch, store, stream_line
+from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_near, next_worker, workers_for
 from visionops.dtypes import DType
 
 border_run = helper(rules.border_run)
 
 _TASK_BYTES = 256 << 10
+# A result this large outgrows the cache, so it is made in a small buffer and streamed out from there.
+_STREAMED_BYTES = 32 << 20
+_BATCH_BYTES = 2 << 10
+_BUFFER_PITCH = 32 << 10  # any closer, and one core's prefetcher takes lines from the next
+_AHEAD_BYTES = 4 << 10
+_SHORT_ROW = 32
+_MOST_LISTED = 1024
+_CONSTANT = -(2**62)
+_UNLISTED = np.empty(0, np.int64)
 
 
-def gather(x: Array, dtype: DType, mapping: Mapping, fill: Array, out: Array) -> None:
-    """Fill flat `out` from `x`, whose words are read as `dtype`. `fill` holds the words of the constant."""
+def gather(x: Array, dtype: DType, mapping: Mapping, fill: Array, out: Array, fresh: bool) -> None:
+    """Fill flat `out` from `x`, whose words are read as `dtype`. `fill` holds the words of the constant.
+
+    A `fresh` result is never streamed, since its pages arrive in the cache as they are first touched.
+    """
     if x.flags.c_contiguous:
-        words, origin = x.ravel().view(dtype), 0
+        words, origin = x.ravel().view(dtype), mapping.offset
     else:
         low, high = np.lib.array_utils.byte_bounds(x)
         lowest = x[tuple(slice(-1, None) if stride < 0 else slice(1) for stride in x.strides)]
         first = np.lib.stride_tricks.as_strided(lowest, (1,), (x.itemsize,)).view(np.uint8)
         words = np.lib.stride_tricks.as_strided(first, (high - low,), (1,)).view(dtype)
-        origin = (x.__array_interface__["data"][0] - low) // mapping.word
-    args = (origin + mapping.offset, mapping.table, mapping.unit, mapping.border, fill, out)
-    _gather.light(workers_for(out.nbytes // _TASK_BYTES), words, *args)
+        origin = (x.__array_interface__["data"][0] - low) // mapping.word + mapping.offset
+    size, listed, buffers, workers = out.nbytes, _UNLISTED, out, 1
+    if size >= _TASK_BYTES:
+        (mapping, listed), workers = _list_short_rows(mapping), workers_for(size // _TASK_BYTES)
+        if size >= _STREAMED_BYTES and not fresh:
+            buffers = np.empty(workers * _BUFFER_PITCH // out.itemsize, out.dtype)
+    args = (origin, mapping.table, mapping.unit, mapping.border, listed, fill, buffers is not out, buffers, out)
+    _gather.light(workers, words, *args)
+
+
+@functools.lru_cache(maxsize=64)
+def _list_short_rows(mapping: Mapping) -> tuple[Mapping, Array]:
+    """Short rows are slow to work out one by one, so join inner axes into one, with a list of its offsets."""
+    if mapping.axes[0].length * mapping.unit > _SHORT_ROW:
+        return mapping, _UNLISTED
+    listed, axes = np.arange(mapping.unit), list(mapping.axes)
+    while axes and len(listed) * axes[0].length <= _MOST_LISTED:
+        length, before, source, stride = axes.pop(0)
+        index = np.array([rules.border_run(i - before, source, mapping.border)[0] for i in range(length)])[:, None]
+        listed = np.where((index < 0) | (listed == _CONSTANT), _CONSTANT, index * stride + listed).ravel()
+    return Mapping((Axis(len(listed), 0, len(listed), 0), *axes), 1, mapping.border, 0, mapping.word), listed
 
 
 @kernel
 def _gather(
-    queue: Out, workers: int, words: In, origin: int, axes: In, unit: int, border: int, fill: In, out: Out
+    queue: Out,
+    workers: int,
+    words: In,
+    origin: int,
+    axes: In,
+    unit: int,
+    border: int,
+    listed: In,
+    fill: In,
+    streamed: bool,
+    buffers: Out,
+    out: Out,
 ) -> None:
     """A task is a stretch of the result, which may start and end within a row."""
     for _ in prange(workers):
-        _work(queue, words, origin, axes, unit, border, fill, out)
+        worker = next_worker(queue)
+        target = buffers[worker * _BUFFER_PITCH // out.itemsize :] if streamed else out[:]
+        _work(queue, worker, words, origin, axes, unit, border, listed, fill, streamed, target, out)
 
 
 @helper
 def _work(
-    queue: Array, words: Array, origin: int, axes: Array, unit: int, border: int, fill: Array, out: Array
+    queue: Array,
+    worker: int,
+    words: Array,
+    origin: int,
+    axes: Array,
+    unit: int,
+    border: int,
+    listed: Array,
+    fill: Array,
+    streamed: bool,
+    target: Array,
+    out: Array,
 ) -> None:
     length, steps = axes[0], len(out) // unit
-    some = max(_TASK_BYTES // out.itemsize // unit, 1)
+    some = _TASK_BYTES // out.itemsize // unit
+    most = max(_BATCH_BYTES // out.itemsize // unit & -LINE_BYTES, 8) if streamed else some
     rows, before, source, stride = (axes[4], axes[5], axes[6], axes[7]) if len(axes) > AXIS_FIELDS else (1, 0, 1, 0)
     while True:
-        at = next_task(queue) * some
+        at = next_near(queue, worker, -(-steps // some)) * some
         if at >= steps:
             return
         stop = min(at + some, steps)
         line, column = divmod(at, length)
         plane, row = divmod(line, rows)
         corner = _plane_start(plane, origin, axes, border)
+        sent = at * unit if streamed else 0  # the word of the result that `target` starts with
         while at < stop:
-            if row == rows:
-                plane, row = plane + 1, 0
-                corner = _plane_start(plane, origin, axes, border)
-            count, index = min(length - column, stop - at), border_run(row - before, source, border)[0]
+            if column == length:
+                row, column = row + 1, 0
+                if row == rows:
+                    plane, row = plane + 1, 0
+                    corner = _plane_start(plane, origin, axes, border)
+            count, index = min(length - column, stop - at, most), border_run(row - before, source, border)[0]
+            start, place = corner + index * stride, at * unit - sent
             if corner < 0 or index < 0:
-                _fill(fill, out, at * unit, count * unit)
+                _fill(fill, sent, target, place, count * unit)
+            elif len(listed):
+                for i in range(count):
+                    if item(listed, column + i) == _CONSTANT:
+                        store(target, place + i, item(fill, (at + i) & (len(fill) - 1)))
+                    else:
+                        store(target, place + i, item(words, start + item(listed, column + i)))
             else:
-                _copy_row(words, corner + index * stride, axes, unit, border, column, count, fill, out, at * unit)
-            at, row, column = at + count, row + 1, 0
+                _copy_row(words, start, axes, unit, border, column, count, fill, sent, target, place)
+            at, column = at + count, column + count
+            if streamed and (at == stop or (at * unit - sent) * out.itemsize >= _BATCH_BYTES // 2):
+                coming = start + column * item(axes, 3) + _AHEAD_BYTES // words.itemsize
+                sent += _send(target, at * unit - sent, at == stop, out, sent, words, coming)
+
+
+@helper
+def _send(buffer: Array, count: int, last: bool, out: Array, at: int, words: Array, coming: int) -> int:
+    """Move the buffer's whole cache lines to the result, or at the `last` all of it. Return the words moved.
+
+    Meanwhile the source is fetched from word `coming` on.
+    """
+    per_line, done = LINE_BYTES // out.itemsize, min(items_to_line(out, at), count)
+    for i in range(done):
+        store(out, at + i, item(buffer, i))
+    while done + per_line <= count:
+        prefetch(words, min(max(coming + done, 0), len(words)))  # one that misses every page is slow
+        stream_line(out, at + done, buffer, done)
+        done += per_line
+    if last:
+        for i in range(done, count):
+            store(out, at + i, item(buffer, i))
+        fence()
+    else:
+        copy_line(buffer, 0, buffer, done)
+    return done
 
 
 @helper
@@ -86,6 +178,7 @@ def _copy_row(
     column: int,
     count: int,
     fill: Array,
+    phase: int,
     out: Array,
     at: int,
 ) -> None:
@@ -94,7 +187,7 @@ def _copy_row(
         index, step, some = border_run(position, source, border)
         some, read, step = min(some, count), start + index * stride, step * stride
         if index < 0:
-            _fill(fill, out, at, some * unit)
+            _fill(fill, phase, out, at, some * unit)
         elif step == unit:
             for i in range(some * unit):
                 store(out, at + i, item(words, read + i))
@@ -117,11 +210,11 @@ def _copy_row(
 
 
 @helper
-def _fill(fill: Array, out: Array, at: int, count: int) -> None:
+def _fill(fill: Array, phase: int, out: Array, at: int, count: int) -> None:
     if len(fill) == 1:
         value = item(fill, 0)
         for i in range(count):
             store(out, at + i, value)
     else:
         for i in range(at, at + count):
-            store(out, i, item(fill, i & (len(fill) - 1)))
+            store(out, i, item(fill, (phase + i) & (len(fill) - 1)))

@@ -23,7 +23,8 @@ Out = Annotated[NDArray[Any], "C", False]
 Array = NDArray[Any]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_TASK, _WORKER = 0, 1
+_TASK, _WORKER, _SHARES = 0, 1, 2  # a queue holds these counters, the last once for each worker
+_INT64 = np.dtype(np.int64)
 # Compiled code allocates nothing, so it skips reference counting. All of it must: a caller that counted would
 # free the arrays that a helper returns.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -56,6 +57,21 @@ def next_worker(queue: Array) -> int:
     return _take(queue, _WORKER)
 
 
+@helper
+def next_near(queue: Array, worker: int, tasks: int) -> int:
+    """Claim a task from the worker's own share while there is one, or return `tasks`.
+
+    Workers that write far apart do not wait for each other's page faults.
+    """
+    shares = len(queue) - _SHARES
+    for step in range(shares):
+        share = (worker + step) % shares
+        task = share * tasks // shares + _take(queue, _SHARES + share)
+        if task < (share + 1) * tasks // shares:
+            return task
+    return tasks
+
+
 class Routine:
     """A function that Python calls, compiled on first use for each set of array dtypes."""
 
@@ -72,13 +88,10 @@ class Routine:
 
     def _variant(self, parallel: bool, args: tuple[Any, ...]) -> Callable[..., Any]:
         key = (parallel, *[args[index].dtype for index in self._arrays])
-        try:
-            return self._variants[key]
-        except KeyError:
-            pass
-        with global_compiler_lock:
-            if key not in self._variants:
-                self._variants[key] = self._compile(parallel, args)
+        if key not in self._variants:
+            with global_compiler_lock:
+                if key not in self._variants:
+                    self._variants[key] = self._compile(parallel, args)
         return self._variants[key]
 
     def _compile(self, parallel: bool, args: tuple[Any, ...]) -> Callable[..., Any]:
@@ -105,15 +118,24 @@ class Kernel(Routine):
     depend on who runs it, which makes the output the same for any number of threads.
     """
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._serial: dict[tuple[Any, Any], Callable[..., Any]] = {}
+
     def light(self, workers: int, *args: Any) -> None:
-        """Call a kernel that is quick to compile twice: a lone worker then skips the thread pool."""
+        """Call a kernel that is quick to compile twice: a lone worker then skips the thread pool.
+
+        The first and last of `args` must be arrays whose dtypes settle all the others.
+        """
         if workers > 1:
             return self(workers, *args)
-        args = (np.zeros(2, np.int64), 1, *args)
-        self._variant(False, args)(*args)
+        queue, key = np.zeros(_SHARES + 1, _INT64), (args[0].dtype, args[-1].dtype)
+        if key not in self._serial:
+            self._serial[key] = self._variant(False, (queue, 1, *args))
+        self._serial[key](queue, 1, *args)
 
     def __call__(self, workers: int, *args: Any) -> None:
-        queue = np.zeros(2, np.int64)
+        queue = np.zeros(_SHARES + workers, _INT64)
         if threads.numba_pool_is_safe():
             args = (queue, workers, *args)
             self._variant(True, args)(*args)

@@ -8,10 +8,13 @@ import numpy as np
 from numba import prange
 
 from visionops import dtypes
+from visionops.cpu.access import item
 from visionops.cpu.copy import contiguous
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, workers_for
 
 _TASK_BYTES = 256 << 10
+_FEW = 8
+_STREAMS = 4
 _MOST_PARTS = 1024  # of all entries together
 
 
@@ -46,12 +49,11 @@ def _work(queue: Array, items: Array, span: int, parts: int, flip: int, bias: in
         if first >= count:
             return
         for slot in range(first, min(first + some, count)):
-            if parts == 1:
-                run = items[slot * span : (slot + 1) * span]
-            else:
+            start, stop = slot * span, (slot + 1) * span
+            if parts > 1:
                 entry, part = divmod(slot, parts)
-                run = items[entry * span + part * span // parts : entry * span + (part + 1) * span // parts]
-            low, high = _keys(run, key(flip), key(bias))
+                start, stop = entry * span + part * span // parts, entry * span + (part + 1) * span // parts
+            low, high = _keys(items, start, stop, key(flip), key(bias))
             if high > infinity or low < ~infinity:
                 low = high = key(flip)  # a NaN
             out[2 * slot] = low ^ (flip if low < 0 else 0) ^ bias
@@ -59,10 +61,30 @@ def _work(queue: Array, items: Array, span: int, parts: int, flip: int, bias: in
 
 
 @helper
-def _keys(run: Array, flip: int, bias: int) -> tuple[int, int]:
-    key = run.dtype.type
-    low, high = key(np.iinfo(run.dtype).max), key(np.iinfo(run.dtype).min)
-    for i in range(len(run)):
-        value = key(run[i] ^ (flip if run[i] < 0 else 0) ^ bias)
-        low, high = min(low, value), max(high, value)
+def _keys(items: Array, start: int, stop: int, flip: int, bias: int) -> tuple[int, int]:
+    low = high = _key(items, start, flip, bias)
+    if stop - start <= _FEW:  # known to be short, this loop is spared the set-up of vectors
+        for i in range(1, _FEW):
+            if start + i >= stop:
+                break
+            key = _key(items, start + i, flip, bias)
+            low, high = min(low, key), max(high, key)
+        return low, high
+    if (stop - start) * items.itemsize >= _TASK_BYTES // 4:
+        # One core keeps more of memory busy when it reads at several places.
+        apart = (stop - start) // _STREAMS
+        for i in range(start, start + apart):
+            for stream in range(_STREAMS):
+                key = _key(items, i + stream * apart, flip, bias)
+                low, high = min(low, key), max(high, key)
+        start += _STREAMS * apart
+    for i in range(start, stop):
+        key = _key(items, i, flip, bias)
+        low, high = min(low, key), max(high, key)
     return low, high
+
+
+@helper
+def _key(items: Array, index: int, flip: int, bias: int) -> int:
+    bits = item(items, index)
+    return items.dtype.type(bits ^ (flip if bits < 0 else 0) ^ bias)

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -181,10 +182,18 @@ lane_maximum = _across(lambda builder, a, b: builder.select(builder.fcmp_ordered
 
 @intrinsic
 def exp(typing_context: Any, x: Any) -> Any:
-    """e to a power of at most zero, within two last places. A result too small to be normal is zero; NaN stays."""
-    fraction, bias, degree = (23, 127, 7) if x.dtype == types.float32 else (52, 1023, 13)
-    # Its product with any exponent is exact. The second part is what it lacks of ln 2.
-    ln2_parts = (0.693359375, -2.1219444005469057e-4)
+    """e to a power of at most zero, within a few last places. A result too small to be normal is zero; NaN stays."""
+    if x.dtype == types.float32:
+        fraction, bias, ln2_parts = 23, 127, [math.log(2)]
+        reach = math.log(2) / 2
+        fit = np.polynomial.Chebyshev.interpolate(
+            np.polynomial.Polynomial([1 / math.factorial(k + 1) for k in range(12)]), 4, [-reach, reach]
+        )
+        terms = [1.0, *fit.convert(kind=np.polynomial.Polynomial).coef.tolist()]  # fitted to (e**r - 1) / r
+    else:
+        # The first part's product with any exponent is exact, and the second is what it lacks of ln 2.
+        fraction, bias, ln2_parts = 52, 1023, [0.693359375, -2.1219444005469057e-4]
+        terms = [1 / math.factorial(power) for power in range(14)]
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         (power,) = values
@@ -198,9 +207,9 @@ def exp(typing_context: Any, x: Any) -> Any:
         twos, rest = builder.fsub(shifted, constant(power, rounder)), power
         for part in ln2_parts:
             rest = multiply_add(twos, -part, rest)
-        series: Any = 1 / math.factorial(degree)
-        for term in reversed(range(degree)):
-            series = multiply_add(series, rest, 1 / math.factorial(term))
+        series: Any = terms[-1]
+        for term in terms[-2::-1]:
+            series = multiply_add(series, rest, term)
         bits = builder.bitcast(shifted, shaped_like(power, ir.IntType(x.dtype.bitwidth)))
         scale = builder.bitcast(builder.shl(bits, constant(bits, fraction)), power.type)
         tiny = builder.fcmp_ordered("<", power, constant(power, (1 - bias) * math.log(2)))

@@ -53,8 +53,9 @@ def _plan(outer: int, length: int, inner: int) -> _Plan:
     if inner == 1 and (length >= _SHORTEST_ROW or (lines < LANES and length >= LANES)):
         kernel, width = softmax_rows.rows, 1
     else:
-        kernel, width = softmax_columns.columns, min(max(_FAST_TILE_ITEMS // length, 64), 512, lines + LANES - 1)
+        kernel, width = softmax_columns.columns, min(max(_FAST_TILE_ITEMS // length, 80), 208, lines + LANES - 1)
         width -= width % LANES
+        width += 2 * LANES * (width % 64 == 0)  # or a column would fall on a few sets of the cache
     groups, chunks = -(-lines // width), -(-length * width // _TILE_ITEMS)
     parts = min(chunks, max(_ENOUGH_TASKS // groups, 1))
     some = max(_TASK_ITEMS // (width * length), 1)

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from visionops.cpu.access import item, load, load4, prefetch, store, store4
-from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker
+from visionops.cpu.access import item, items_to_line, load, load4, prefetch, store, store4
+from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_near, next_worker
 from visionops.cpu.simd import LANES, cast, exp, maximum, splat
-from visionops.cpu.softmax_parts import APPLY, MEASURE, factor, lowest, merge, merge_parts, unaligned_items
+from visionops.cpu.softmax_parts import APPLY, MEASURE, factor, lowest, merge, merge_parts
 
 _ROWS_AHEAD = 8
+_FEW_ROWS = 64  # a tile of no more is fetched whole, while the one before it is worked on
 
 
 class _Span(NamedTuple):
@@ -46,12 +47,28 @@ def columns(
     for _ in prange(workers):
         worker = next_worker(queue)
         tile, own = tiles[worker], totals if parts > 1 else totals[2 * width * worker :]
-        _work(queue, x, length, inner, width, chunks, some, parts, phases, log, tile[unaligned_items(tile) :], own, out)
+        _work(
+            queue,
+            worker,
+            x,
+            length,
+            inner,
+            width,
+            chunks,
+            some,
+            parts,
+            phases,
+            log,
+            tile[items_to_line(tile, 0) :],
+            own,
+            out,
+        )
 
 
 @helper
 def _work(
     queue: Array,
+    worker: int,
     x: Array,
     length: int,
     inner: int,
@@ -68,7 +85,7 @@ def _work(
     count = len(x) // length
     tops, factors, tile = memory[:width], memory[width : 2 * width], memory[2 * width :]
     while True:
-        task, part = divmod(next_task(queue), parts)
+        task, part = divmod(next_near(queue, worker, -(-count // (some * width)) * parts), parts)
         if task * some * width >= count:
             return
         first, last = part * chunks // parts, (part + 1) * chunks // parts
@@ -86,10 +103,10 @@ def _work(
                     span = _Span(length, inner, width, line, lines, start, (chunk + 1) * length // chunks - start)
                     _stage(x, span, tile)
                     if chunks == 1:
-                        _measure(tile, span, log, tops, factors)
+                        _measure(tile, span, log, tops, factors, x, out)
                         _finish(tile, span, log, factors)
                     elif phase == MEASURE:
-                        _measure(tile, span, log, tops, factors)
+                        _measure(tile, span, log, tops, factors, x, out)
                         _keep(tops, factors, lines, chunk == first, totals[at + 2 * width * part :])
                         continue
                     else:
@@ -112,8 +129,6 @@ def _stage(x: Array, span: _Span, tile: Array) -> None:
     for lane in range(0, column, LANES):
         for start in range(0, length, 4):
             i = max(min(start, length - 4), 0)
-            prefetch(x, (span.line + width + lane) * length + LANES * start)
-            prefetch(x, (span.line + width + lane) * length + LANES * (start + 2))
             quad = load4(x, (span.line + lane) * length + i, length)
             for k in range(len(quad)):
                 store(tile, (i + k) * width + lane, quad[k])
@@ -124,7 +139,8 @@ def _stage(x: Array, span: _Span, tile: Array) -> None:
             for i in range(span.size):
                 for start in range(0, run, LANES):
                     j = min(start, run - LANES)
-                    prefetch(x, at + j + (i * inner + width if span.size <= 64 else (i + _ROWS_AHEAD) * inner))
+                    if span.size > _FEW_ROWS:
+                        prefetch(x, at + j + (i + _ROWS_AHEAD) * inner)
                     store(tile, i * width + column + j, load(x, at + i * inner + j))
         else:
             for j in range(run):
@@ -154,7 +170,8 @@ def _unstage(tile: Array, span: _Span, out: Array) -> None:
             for i in range(span.size):
                 for start in range(0, run, LANES):
                     j = min(start, run - LANES)
-                    prefetch(out, at + j + (i + 2) * inner)
+                    if span.size > _FEW_ROWS:
+                        prefetch(out, at + j + (i + _ROWS_AHEAD) * inner)
                     store(out, at + i * inner + j, load(tile, i * width + column + j))
         else:
             for j in range(run):
@@ -164,16 +181,25 @@ def _unstage(tile: Array, span: _Span, out: Array) -> None:
 
 
 @helper
-def _measure(tile: Array, span: _Span, log: bool, tops: Array, sums: Array) -> None:
+def _measure(tile: Array, span: _Span, log: bool, tops: Array, sums: Array, x: Array, out: Array) -> None:
     """Find each column's top and sum, and leave in the tile the exponentials, or for `log` their exponents."""
     for column in range(0, span.lines, LANES):
         top = splat(lowest(tile))
         for i in range(span.size):
             top = maximum(load(tile, i * span.width + column), top)
         store(tops, column, top)
+    slab, position = divmod(span.line, span.inner)
+    at = (slab * span.length + span.start) * span.inner + position
+    # The tile's items are rows far apart if it lies within a slab, and otherwise one run.
+    apart = span.inner >= span.width
+    row_step, column_step = (span.inner, 1) if apart else (LANES, span.size)
+    if span.size > _FEW_ROWS:
+        row_step = 0
     for column in range(0, span.lines, LANES):
         top, total = load(tops, column), splat(np.float64(0))
         for i in range(span.size):
+            prefetch(x, at + (span.width + column) * column_step + i * row_step)
+            prefetch(out, at + column * column_step + i * row_step)
             below = load(tile, i * span.width + column) - top
             value = exp(below)
             store(tile, i * span.width + column, below if log else value)
@@ -196,9 +222,9 @@ def _finish(tile: Array, span: _Span, log: bool, sums: Array) -> None:
 @helper
 def _keep(tops: Array, sums: Array, lines: int, first: bool, totals: Array) -> None:
     for column in range(lines):
-        top, total = np.float64(tops[column]), np.float64(sums[column])
+        top, total = tops[column], sums[column]
         if not first:
-            top, total = merge(totals[2 * column], totals[2 * column + 1], top, total)
+            top, total = merge(totals[2 * column], totals[2 * column + 1], np.float64(top), np.float64(total))
         totals[2 * column], totals[2 * column + 1] = top, total
 
 

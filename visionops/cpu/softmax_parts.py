@@ -11,12 +11,6 @@ MEASURE, APPLY = 1, 2
 
 
 @helper
-def unaligned_items(row: Array) -> int:
-    """The items before the first start of a cache line."""
-    return int(-np.int64(row.ctypes.data) % 64 // row.itemsize)
-
-
-@helper
 def merge(top: float, total: float, other_top: float, other_total: float) -> tuple[float, float]:
     """Join two sums of exponentials, each taken below its own top."""
     if other_top > top:

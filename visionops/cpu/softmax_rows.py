@@ -1,14 +1,15 @@
 """Softmax along contiguous rows of at least a vector. A row's last vector overlaps the one before it."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numba import prange
 
-from visionops.cpu.access import load, prefetch, store
-from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker
+from visionops.cpu.access import items_to_line, load, prefetch, store
+from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_near, next_worker
 from visionops.cpu.simd import LANES, cast, exp, lane_maximum, lane_numbers, lane_sum, maximum, select, splat
-from visionops.cpu.softmax_parts import APPLY, MEASURE, factor, lowest, merge, merge_parts, unaligned_items
+from visionops.cpu.softmax_parts import APPLY, MEASURE, factor, lowest, merge, merge_parts
 
 
 @kernel
@@ -30,13 +31,15 @@ def rows(
 ) -> None:
     """A task is `some` rows, or one part of a row."""
     for _ in prange(workers):
-        tile = tiles[next_worker(queue)]
-        _work(queue, x, length, chunks, some, parts, phases, log, tile[unaligned_items(tile) :], totals, out)
+        worker = next_worker(queue)
+        tile = tiles[worker]
+        _work(queue, worker, x, length, chunks, some, parts, phases, log, tile[items_to_line(tile, 0) :], totals, out)
 
 
 @helper
 def _work(
     queue: Array,
+    worker: int,
     x: Array,
     length: int,
     chunks: int,
@@ -50,7 +53,7 @@ def _work(
 ) -> None:
     real, count = tile.dtype.type, len(x) // length
     while True:
-        task, part = divmod(next_task(queue), parts)
+        task, part = divmod(next_near(queue, worker, -(-count // some) * parts), parts)
         if task * some >= count:
             return
         first, last = part * chunks // parts, (part + 1) * chunks // parts
@@ -59,7 +62,7 @@ def _work(
                 total = _exponentials(x, row * length, length, _top(x, row * length, length, tile), log, tile, out)
                 _finish(tile, length, real(factor(total, log)), log, out, row * length)
                 continue
-            top, total = np.float64(lowest(tile)), 0.0
+            top, total = -math.inf, 0.0
             if phases & MEASURE:
                 for chunk in range(first, last):
                     at, size = _chunk(row, length, chunk, chunks)

@@ -1,6 +1,6 @@
 """What the dispatch layer calls. `visionops.cpu.backend` has the same names with the same arguments."""
 
-from visionops.cuda.const import all_whole, const
+from visionops.cuda.const import all_whole, const, fill
 from visionops.cuda.copy import copy
 from visionops.cuda.hog import BUDGET, hog_blocks
 from visionops.cuda.minmax import minmax
@@ -16,6 +16,7 @@ __all__ = [
     "const",
     "copy",
     "detect_windows",
+    "fill",
     "hog_blocks",
     "minmax",
     "pad",

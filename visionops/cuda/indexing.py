@@ -1,6 +1,10 @@
-"""Index arithmetic. A GPU has no integer divider, so the host supplies reciprocals."""
+"""Index arithmetic, and its parameters. A GPU has no integer divider, so the host supplies reciprocals."""
 
+import struct
 from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from visionops.cuda.access import PACK_BYTES
 from visionops.cuda.runtime import device_function, libdevice
@@ -32,3 +36,8 @@ def axis_parameters(rows: Sequence[tuple[int, ...]], width: int) -> tuple[int, .
     """Flatten a row for each axis, with room for a round number of axes, so that ranks share compilations."""
     spare = max(-len(rows) % TABLE_AXES, TABLE_AXES - len(rows))
     return (*(field for row in rows for field in row), *[0] * (spare * width))
+
+
+def as_pack(value: NDArray[Any]) -> tuple[int, ...]:
+    """Return a pack filled with a host array's one item, as two int64."""
+    return struct.unpack("<2q", value.tobytes() * (PACK_BYTES // value.itemsize))

@@ -11,7 +11,7 @@ from visionops.cuda.access import PACK_BYTES, read
 from visionops.cuda.copy import contiguous
 from visionops.cuda.groups import WARP, fitting_group, group_max
 from visionops.cuda.indexing import divide, reciprocal, skew
-from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, kernel
+from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, device_function, kernel
 from visionops.cuda.scalars import int32, int64
 from visionops.dtypes import DType
 from visionops.view import DeviceView, Pointer
@@ -19,12 +19,26 @@ from visionops.view import DeviceView, Pointer
 _THREADS = 256
 _WARPS = _THREADS // WARP
 _LOADS = 4  # packs that a thread has in flight
+_FEW = 8
 _PART_BYTES = 64 << 10
 _MOST_PARTS = 1 << 16  # of all entries together
 
 
+@device_function
+def _turn(value: int, flip: int, bias: int) -> int:
+    """Turn an item's bits into its key, or back."""
+    return value ^ (flip if value < 0 else 0) ^ bias
+
+
+@device_function
+def _store(out: Items, slot: int, low: int, high: int, flip: int, bias: int, infinity: int) -> None:
+    is_nan = high > infinity or low < ~infinity
+    out[2 * slot] = flip if is_nan else _turn(low, flip, bias)
+    out[2 * slot + 1] = flip if is_nan else _turn(high, flip, bias)
+
+
 @functools.cache
-def _kernel(dtype: DType) -> Kernel:
+def _kernels(dtype: DType) -> tuple[Kernel, Kernel]:
     size, (flip, bias, infinity) = dtype.itemsize, dtypes.ordering(dtype)
     word, word_bits = (int64, 64) if size == 8 else (int32, 32)
     bits, per_pack, pack_words = 8 * size, PACK_BYTES // size, PACK_BYTES * 8 // word_bits
@@ -75,7 +89,7 @@ def _kernel(dtype: DType) -> Kernel:
         loose = lane
         while loose < count - packs * per_pack:
             item = word(items[start + (loose if loose < head else loose + packs * per_pack)])
-            key = word((item ^ (flip if item < 0 else 0) ^ bias) << lift)
+            key = word(_turn(item, flip, bias) << lift)
             low, high = min(low, key), max(high, key)
             loose += group
 
@@ -84,12 +98,24 @@ def _kernel(dtype: DType) -> Kernel:
             word(group_max(high, group, shared_highs) >> lift),
         )
         if lane == 0 and slot < slots:
-            if high > infinity or low < ~infinity:
-                low = high = word(flip)  # a NaN
-            out[2 * slot] = low ^ (flip if low < 0 else 0) ^ bias
-            out[2 * slot + 1] = high ^ (flip if high < 0 else 0) ^ bias
+            _store(out, slot, low, high, flip, bias, infinity)
 
-    return extremes
+    @kernel
+    def few_extremes(items: Items, length: int32, entries: int, out: Items) -> None:
+        """A thread takes a few short entries side by side."""
+        lows, highs = cuda.local.array(_LOADS, word), cuda.local.array(_LOADS, word)
+        first = cuda.blockIdx.x * _LOADS * _THREADS + cuda.threadIdx.x
+        for k in range(_LOADS):
+            lows[k], highs[k] = largest, ~largest
+        for i in range(length):
+            for k in range(_LOADS):
+                key = word(_turn(word(items[min(first + k * _THREADS, entries - 1) * length + i]), flip, bias))
+                lows[k], highs[k] = min(lows[k], key), max(highs[k], key)
+        for k in range(_LOADS):
+            if first + k * _THREADS < entries:
+                _store(out, first + k * _THREADS, lows[k], highs[k], flip, bias, infinity)
+
+    return extremes, few_extremes
 
 
 def minmax(x: DeviceView, entries: int, out: DeviceView) -> None:
@@ -109,6 +135,10 @@ def minmax(x: DeviceView, entries: int, out: DeviceView) -> None:
 
 
 def _launch(work: Work, dtype: DType, items: Pointer, entries: int, length: int, span: int, out: Pointer) -> None:
+    extremes, few_extremes = _kernels(dtype)
+    if length <= _FEW:
+        few_extremes.launch(work, (blocks_for(entries, _LOADS * _THREADS), 1), _THREADS, items, length, entries, out)
+        return
     parts, packs = blocks_for(length, span), span * dtype.itemsize // PACK_BYTES
     # Where there is work for all, a thread does a few rounds for each reduction that it takes part in.
     rounds = 4 if packs >= 4 * _LOADS * WARP and entries * parts * packs > 1 << 21 else 1
@@ -126,4 +156,4 @@ def _launch(work: Work, dtype: DType, items: Pointer, entries: int, length: int,
         group.bit_length() - 1,
         out,
     )
-    _kernel(dtype).launch(work, (blocks_for(entries * parts * group, _THREADS), 1), _THREADS, *args)
+    extremes.launch(work, (blocks_for(entries * parts * group, _THREADS), 1), _THREADS, *args)

@@ -5,7 +5,6 @@ constant. The rest are queued and then shared out item by item, so that a few ed
 """
 
 import functools
-import struct
 from typing import Any
 
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from visionops import dtypes, rules
 from visionops.axes import Mapping
 from visionops.cuda.access import PACK_BYTES, write
-from visionops.cuda.indexing import axis_parameters, divide, reciprocal, skew
+from visionops.cuda.indexing import as_pack, axis_parameters, divide, reciprocal, skew
 from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, device_function, kernel
 from visionops.cuda.sampling import border_run
 from visionops.cuda.scalars import int32, int64, uint32, uint64
@@ -127,8 +126,8 @@ def _kernel(size: int) -> Kernel:
         while number < int32(queued[0] << pack_bits):
             at = int32(queue[uint32(number >> pack_bits)] + (number & (per_pack - 1)))
             if 0 <= at < count:
-                line, step = divide(first_column + at, width, width_inverse)
-                base, within = row_starts[uint32(line)], 0
+                line = uint32(uint64(uint32(lead + at)) * uint64(near_inverse) >> uint64(32))
+                base, step, within = row_starts[line], first_column + at - line * width, 0
                 if unit > 1:
                     step, within = divide(step, unit, unit_inverse)
                 index = border_run(step - before, length, border)[0]
@@ -162,7 +161,7 @@ def _geometry(mapping: Mapping) -> tuple[Any, ...]:
     return (mapping.size, tile_packs, *widths, *steps, mapping.border, len(outer), axes)
 
 
-def pad(x: DeviceView, mapping: Mapping, value: NDArray[Any], out: DeviceView) -> None:
+def pad(x: DeviceView, mapping: Mapping, value: NDArray[Any], out: DeviceView, fresh: bool = True) -> None:
     """Fill contiguous `out` from `x`. `value` is the constant, as a host array of one item."""
     word, quad = dtypes.UNSIGNED[mapping.word], dtypes.UNSIGNED[4]
     address, target, geometry = (
@@ -171,7 +170,7 @@ def pad(x: DeviceView, mapping: Mapping, value: NDArray[Any], out: DeviceView) -
         _geometry(mapping),
     )
     source = Pointer(address, word), Pointer(address & -4, quad), address & 3
-    fill = struct.unpack("<2q", value.tobytes() * (PACK_BYTES // value.itemsize))
+    fill = as_pack(value)
     offset = skew(target)
     blocks = blocks_for((mapping.size + offset) * mapping.word, geometry[1] * PACK_BYTES)
     with Work(out.stream) as work:

@@ -16,6 +16,8 @@ from visionops.view import DeviceView, Pointer
 _LEAST_GROUP = 8  # a thread for each loose item of a row, and whole cache lines for each load
 _PART_TILES = 8
 _MOST_PARTS = 1 << 15  # of all the rows in one launch
+_MOST_JOINED = 2048
+_ENOUGH_BLOCKS = 2048
 _ENOUGH_THREADS = 1 << 18
 
 
@@ -39,11 +41,11 @@ def softmax(x: DeviceView, shape: tuple[int, int, int], log: bool, out: DeviceVi
 
 
 def _short_lines(work: Work, x: Pointer, out: Pointer, outer: int, length: int, inner: int, log: bool) -> None:
-    room = blocks_for(length, 4) * 4
+    room = blocks_for(length, 4) * 4 if length > 2 else 2
     if inner >= WARP:
         grid = (blocks_for(outer * inner, held.THREADS), 1)
-        args = (x, out, outer * inner, length, inner, reciprocal(inner), log)
-        held.columns_kernel(x.dtype, room).launch(work, grid, held.THREADS, *args)
+        sizes = (outer * inner, length, inner, reciprocal(inner))
+        held.columns_kernel(x.dtype, room).launch(work, grid, held.THREADS, x, out, *sizes, log)
         return
     slab = length * inner
     span = held.MOST_HELD // length * held.THREADS // inner * slab
@@ -68,7 +70,9 @@ def _long_rows(work: Work, x: Pointer, out: Pointer, rows: int, length: int, log
     measure, apply = streamed.row_kernels(x.dtype)
     tiles = blocks_for(length * x.dtype.itemsize // PACK_BYTES, streamed.TILE_PACKS)
     batch = min(rows, _MOST_PARTS)
-    part_tiles = max(min(tiles * rows // 2048, _PART_TILES), blocks_for(tiles, min(_MOST_PARTS // batch, 2048)))
+    part_tiles = max(
+        min(tiles * rows // _ENOUGH_BLOCKS, _PART_TILES), blocks_for(tiles, min(_MOST_PARTS // batch, _MOST_JOINED))
+    )
     parts = blocks_for(tiles, part_tiles)
     partial, lines = work.allocate(2 * batch * parts, np.float64), work.allocate(3 * batch, dtypes.carried(x.dtype))
     for first in range(0, rows, batch):
@@ -81,8 +85,9 @@ def _long_rows(work: Work, x: Pointer, out: Pointer, rows: int, length: int, log
 
 def _long_columns(work: Work, x: Pointer, out: Pointer, outer: int, length: int, inner: int, log: bool) -> None:
     count, real = outer * inner, dtypes.carried(x.dtype)
-    parts = min(_ENOUGH_THREADS // count, length // streamed.COLUMN_LOADS, 1 << 14) if length > 128 else 1
-    parts = max(parts, 1)
+    parts = max(min(_ENOUGH_THREADS // count, length // streamed.COLUMN_LOADS), 1) if length > 128 else 1
+    if parts > _MOST_JOINED:
+        parts -= parts % _MOST_JOINED
     kernel, grid = streamed.columns_kernel(x.dtype), (blocks_for(count * parts, streamed.THREADS), 1)
     args = (x, out, count * parts, length, inner, reciprocal(inner), parts, reciprocal(parts))
     if parts == 1:
@@ -97,6 +102,14 @@ def _long_columns(work: Work, x: Pointer, out: Pointer, outer: int, length: int,
 
 
 def _join(work: Work, partial: Pointer, count: int, parts: int, log: bool, lines: Pointer) -> None:
-    group = fitting_group(parts // 2, 1, streamed.THREADS)
-    args = (partial, count, parts, group.bit_length() - 1, log, lines)
-    streamed.join_parts.launch(work, (blocks_for(count * group, streamed.THREADS), 1), streamed.THREADS, *args)
+    def launch(source: Pointer, count: int, parts: int, last: bool, target: Pointer) -> None:
+        group = fitting_group(parts // 2, 1, streamed.THREADS)
+        args = (source, count, parts, group.bit_length() - 1, last, log, target, lines)
+        streamed.join_parts.launch(work, (blocks_for(count * group, streamed.THREADS), 1), streamed.THREADS, *args)
+
+    if parts > _MOST_JOINED:  # then it is a multiple
+        parts //= _MOST_JOINED
+        fewer = work.allocate(2 * count * parts, np.float64)
+        launch(partial, count * parts, _MOST_JOINED, False, fewer)
+        partial = fewer
+    launch(partial, count, parts, True, partial)

@@ -60,7 +60,7 @@ def _normalise(values: Items, length: int, log: bool) -> None:
         value = type(top)(math.exp(below))
         values[i] = below if log else value
         some += value if i < len(values) - 3 or i < length else type(top)(0)
-        if i & 3 == 3:
+        if i & 3 == 3 or i == len(values) - 1:
             total, some = total + some, type(top)(0)
     scale, shift = finish(total, log)
     for i in range(len(values)):

@@ -51,8 +51,10 @@ def _join(top: Any, total: float, group: int, tops: Items, totals: Items) -> tup
 
 
 @kernel
-def join_parts(partial: Items, count: int, parts: int32, group_bits: int32, log: bool, lines: Items) -> None:
-    """A group of threads turns a line's parts into its top, scale and shift."""
+def join_parts(
+    partial: Items, count: int, parts: int32, group_bits: int32, last: bool, log: bool, fewer: Items, lines: Items
+) -> None:
+    """A group of threads joins parts into one of `fewer`, or at the `last` into a line's top, scale and shift."""
     tops, totals = cuda.shared.array(_WARPS, float64), cuda.shared.array(_WARPS, float64)
     group = 1 << group_bits
     line, lane = (cuda.blockIdx.x * THREADS + cuda.threadIdx.x) >> group_bits, cuda.threadIdx.x & (group - 1)
@@ -63,9 +65,13 @@ def join_parts(partial: Items, count: int, parts: int32, group_bits: int32, log:
     top = group_max(top, group, tops)
     for part in range(lane, parts, group):
         total += partial[start + 2 * part + 1] * math.exp(partial[start + 2 * part] - top)
-    scale, shift = finish(group_sum(float64(total), group, totals), log)
+    total = group_sum(float64(total), group, totals)
     if lane == 0 and line < count:
-        lines[3 * line], lines[3 * line + 1], lines[3 * line + 2] = top, scale, shift
+        if last:
+            scale, shift = finish(total, log)
+            lines[3 * line], lines[3 * line + 1], lines[3 * line + 2] = top, scale, shift
+        else:
+            fewer[2 * line], fewer[2 * line + 1] = top, total
 
 
 @functools.cache
@@ -159,16 +165,23 @@ def columns_kernel(dtype: DType) -> Kernel:
         rest, position = divide(number, inner, inner_inverse)
         slab, part = divide(rest, parts, parts_inverse)
         line, step = slab * inner + position, parts * inner
-        first, stop = (slab * length + part) * inner + position, (slab + 1) * length * inner
+        first, own = (
+            (slab * length + part) * inner + position,
+            divide(length - part + parts - 1, parts, parts_inverse)[0],
+        )
+        rounds, rest = own // COLUMN_LOADS, int32(own % COLUMN_LOADS)
+        last = first + rounds * COLUMN_LOADS * step
         top, total = real(lowest), float64(0)
-        at = first
-        while measure and at < stop:
+        if measure:
+            for turn in range(rounds):
+                for i in range(COLUMN_LOADS):
+                    read(x, first + (turn * COLUMN_LOADS + i) * step, values, i, 1)
+                top, total = _absorb(values, top, total)
             for i in range(COLUMN_LOADS):
-                read(x, at + i * step if at + i * step < stop else at, values, i, 1)
-            for i in range(COLUMN_LOADS):
-                values[i] = values[i] if at + i * step < stop else real(-math.inf)
+                values[i] = -math.inf
+                if i < rest:
+                    read(x, last + i * step, values, i, 1)
             top, total = _absorb(values, top, total)
-            at += COLUMN_LOADS * step
         if not apply:
             partial[2 * (line * parts + part)], partial[2 * (line * parts + part) + 1] = top, total
             return
@@ -176,14 +189,21 @@ def columns_kernel(dtype: DType) -> Kernel:
             scale, shift = finish(real(total), log)
         else:
             top, scale, shift = lines[3 * line], lines[3 * line + 1], lines[3 * line + 2]
-        at = first
-        while at < stop:
+        # Last to first, since what was measured last is still in L2.
+        for i in range(COLUMN_LOADS):
+            values[i] = top
+            if i < rest:
+                read(x, last + i * step, values, i, 1)
+        _apply(values, top, scale, shift, log)
+        for i in range(COLUMN_LOADS):
+            if i < rest:
+                write(out, last + i * step, values, i, 1)
+        for _ in range(rounds):
+            last -= COLUMN_LOADS * step
             for i in range(COLUMN_LOADS):
-                read(x, at + i * step if at + i * step < stop else at, values, i, 1)
+                read(x, last + i * step, values, i, 1)
             _apply(values, top, scale, shift, log)
             for i in range(COLUMN_LOADS):
-                if at + i * step < stop:
-                    write(out, at + i * step, values, i, 1)
-            at += COLUMN_LOADS * step
+                write(out, last + i * step, values, i, 1)
 
     return long_columns

@@ -7,7 +7,7 @@ import functools
 import importlib
 import math
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,21 +23,18 @@ _DLPACK_HOST = (1, 3)  # CPU, and CUDA's pinned memory
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 
 
-class Operand(NamedTuple):
-    """A caller's array, with a view of it for the back end of its device."""
+class Operand:
+    """A caller's array, with a view of it for the back end of its device.
 
-    array: Any
-    view: View
-    library: str  # "numpy", "torch", "cupy", or "numba" for any other device array
-    writable: bool = True
+    `library` is "numpy", "torch", "cupy", or "numba" for any other device array.
+    """
 
-    @property
-    def on_gpu(self) -> bool:
-        return isinstance(self.view, DeviceView)
+    __slots__ = ("array", "backend", "library", "on_gpu", "view", "writable")
 
-    @property
-    def backend(self) -> Any:
-        return cuda_module("backend") if self.on_gpu else cpu_backend
+    def __init__(self, array: Any, view: View, library: str, writable: bool = True) -> None:
+        self.array, self.view, self.library, self.writable = array, view, library, writable
+        self.on_gpu = type(view) is DeviceView
+        self.backend: Any = cuda_module("backend") if self.on_gpu else cpu_backend
 
     @property
     def place(self) -> str:
@@ -53,10 +50,9 @@ class Operand(NamedTuple):
             array = np.empty(shape, kind)
             return Operand(array, array, "numpy")
         if self.library == "torch":
-            torch = sys.modules["torch"]
-            made = torch.empty(shape, dtype=_to_torch(kind), device=self.array.device)
+            made = self.array.new_empty(shape, dtype=_to_torch(kind))
             if not self.on_gpu:
-                return Operand(made, _host_view(torch, made, kind), "torch")
+                return Operand(made, _host_view(made, kind), "torch")
             address = made.data_ptr()
         elif self.library == "cupy":
             with self.array.device:
@@ -74,6 +70,7 @@ class Operand(NamedTuple):
             sys.modules["torch"].autograd.graph.increment_version(self.array)
 
 
+@functools.lru_cache(maxsize=64)
 def read_dtype(dtype: Any, name: str) -> DType:
     """Return a dtype that NumPy or torch names."""
     torch = sys.modules.get("torch")
@@ -97,8 +94,8 @@ def _to_torch(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtypes.name(dtype))
 
 
-def _host_view(torch: Any, tensor: Any, dtype: DType) -> np.ndarray:
-    return tensor.view(torch.int16).numpy().view(dtype) if dtype.names else tensor.numpy()
+def _host_view(tensor: Any, dtype: DType) -> np.ndarray:
+    return tensor.view(sys.modules["torch"].int16).numpy().view(dtype) if dtype.names else tensor.numpy()
 
 
 @functools.cache
@@ -110,7 +107,8 @@ def cuda_module(name: str) -> Any:
 def operand(array: Any, name: str) -> Operand:
     """Look at `array` without copying it between devices. `name` is the argument that errors blame."""
     if type(array) is np.ndarray:
-        return _from_host(array, array, "numpy")
+        behaved = array.flags.behaved and array.dtype.isnative
+        return Operand(array, array, "numpy") if behaved else _from_host(array, array, "numpy")
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and isinstance(array, torch.Tensor):
         return _from_torch(torch, array, name)
@@ -146,7 +144,8 @@ def _from_host(array: Any, view: np.ndarray, library: str) -> Operand:
 def _from_torch(torch: Any, tensor: Any, name: str) -> Operand:
     if tensor.requires_grad:
         raise ValueError(f"{name} requires grad, which visionops would lose; pass {name}.detach()")
-    if not (tensor.is_cpu or (tensor.is_cuda and torch.version.cuda)):
+    on_gpu = tensor.is_cuda and torch.version.cuda
+    if not (on_gpu or tensor.is_cpu):
         raise TypeError(f"{name} must be on the host or a CUDA GPU, got a tensor on {tensor.device}")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, got a nested one or layout {tensor.layout}")
@@ -155,15 +154,18 @@ def _from_torch(torch: Any, tensor: Any, name: str) -> Operand:
     lazy = tensor.is_neg() or tensor.is_conj()
     if lazy:
         tensor = tensor.resolve_neg().resolve_conj()
-    if tensor.is_cpu:
-        return Operand(tensor, _host_view(torch, tensor, dtype), "torch", not lazy)
-    device, size = tensor.get_device(), dtype.itemsize
+    if not on_gpu:
+        return Operand(tensor, _host_view(tensor, dtype), "torch", not lazy)
+    device, shape = tensor.get_device(), tuple(tensor.shape)
     # What torch's compiled code calls; the public form builds a Stream, which costs as much as a launch.
     stream = Stream(device, torch._C._cuda_getCurrentRawStream(device))
-    strides = tuple([stride * size for stride in tensor.stride()])
-    return Operand(
-        tensor, DeviceView(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, stream), "torch", not lazy
-    )
+    view = DeviceView(tensor.data_ptr(), shape, _in_bytes(tensor.stride(), dtype.itemsize), dtype, stream)
+    return Operand(tensor, view, "torch", not lazy)
+
+
+@functools.lru_cache(maxsize=256)
+def _in_bytes(strides: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(stride * itemsize for stride in strides)
 
 
 def _from_interface(array: Any, interface: dict[str, Any], name: str) -> Operand:

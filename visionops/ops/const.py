@@ -1,13 +1,12 @@
 """A constant array, from a number or a stored tensor."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
 
 from visionops import arguments, dtypes
-from visionops.axes import MAX_BYTES, Mapping, map_axes
+from visionops.axes import map_axes
 from visionops.dtypes import DType
 from visionops.ops.arrays import Operand, View, cuda_module, operand, read_dtype, require_numbers, restride
 from visionops.ops.outputs import order, produce, require_same_place
@@ -49,71 +48,54 @@ def const(value: Any, shape: Shape | int | None = None, *, dtype: Any = None, li
     >>> const([1, 2], like=np.empty((2, 2), np.uint8)).tolist()
     [[1, 2], [1, 2]]
     """
-    model = None if like is None else operand(like, "like")
-    target = None if out is None else operand(out, "out")
-    if model and target:
-        require_same_place(model, target, "out", "like")
-    template = target or model
+    template = operand(out, "out") if out is not None else None if like is None else operand(like, "like")
+    if template and like is not None and out is not None:
+        require_same_place(operand(like, "like"), template, "out", "like")
+    stored = None if isinstance(value, NUMBERS) else operand(value, "value")
+    if stored:
+        require_numbers(stored, "value")
     if dtype is not None:
         dtype = read_dtype(dtype, "dtype")
-    elif template:
-        dtype = template.view.dtype
-    stored = None if isinstance(value, NUMBERS) else _read(value)
-    if dtype is None:
-        dtype = stored.view.dtype if stored else np.asarray(value).dtype
-        if type(value) in (float, complex, list, tuple):
-            dtype = _NARROWED.get(dtype, dtype)
-        elif isinstance(value, int) and dtype.kind == "O":
-            dtype = np.dtype(np.int64)
+    else:
+        dtype = template.view.dtype if template else _own_dtype(value, stored)
     if not (dtypes.is_real(dtype) or dtype.kind in "fc"):
         raise TypeError(f"dtype must be bool or a number, got {dtype}")
     if shape is not None:
-        lengths = shape if isinstance(shape, (tuple, list)) else np.ravel(shape).tolist()
-        shape = tuple([arguments.integer(length, "shape", 0, MAX_BYTES) for length in lengths])
+        shape = arguments.shape(shape, dtype.itemsize)
     else:
         shape = template.view.shape if template else stored.view.shape if stored else ()
     if stored:
-        return _from_tensor(stored, template or stored, shape, dtype, target)
-
+        return _from_tensor(stored, template or stored, shape, dtype, out)
     item, place = one_item(value, dtype), _without_items(template or _HOST)
-    mapping = _empty_mapping(shape, dtype.itemsize)
-    return produce(place, target, shape, dtype, lambda out: place.backend.pad(place.view, mapping, item, out))
+    return produce(place, out, shape, dtype, lambda target: place.backend.fill(item, target, out is None))
 
 
-def _read(value: Any) -> Operand:
-    stored = operand(value, "value")
-    require_numbers(stored, "value")
-    return stored
+def _own_dtype(value: Any, stored: Operand | None) -> DType:
+    if type(value) is int:
+        return np.dtype(np.int64)
+    dtype = stored.view.dtype if stored else np.asarray(value).dtype
+    return _NARROWED.get(dtype, dtype) if type(value) in (float, complex, list, tuple) else dtype
 
 
 def _without_items(template: Operand) -> Operand:
     """Keep the template's kind, device and stream, but none of its memory, which the result may then share."""
     if not template.on_gpu:
-        return Operand(template.array, _HOST.view, template.library)
+        return _HOST if template.library == "numpy" else Operand(template.array, _HOST.view, template.library)
     return Operand(template.array, DeviceView(0, (0,), (0,), _HOST.view.dtype, template.view.stream), template.library)
 
 
 @functools.lru_cache(maxsize=256)
-def _empty_mapping(shape: Shape, itemsize: int) -> Mapping:
-    """A constant array is the padding around an empty one."""
-    _broadcast((), (), shape, itemsize)
-    return map_axes((0,), (itemsize,), itemsize, ((0, math.prod(shape)),))
-
-
-@functools.lru_cache(maxsize=256)
-def _broadcast(own: Shape, strides: Shape, shape: Shape, itemsize: int) -> Shape:
+def _broadcast(own: Shape, strides: Shape, shape: Shape) -> Shape:
     """Return the strides that spread an array over `shape`."""
-    if len(shape) > 64 or math.prod(length or 1 for length in shape) * itemsize > MAX_BYTES:
-        raise ValueError(f"shape {shape} is past the limits of 64 axes and {MAX_BYTES:,} bytes")
     extra = len(shape) - len(own)
     if extra < 0 or any(length not in (1, wanted) for length, wanted in zip(own, shape[extra:], strict=True)):
         raise ValueError(f"value is shaped {own}, which does not broadcast to {shape}")
     return (0,) * extra + tuple(0 if length == 1 else stride for length, stride in zip(own, strides, strict=True))
 
 
-def _from_tensor(stored: Operand, template: Operand, shape: Shape, dtype: DType, target: Operand | None) -> Any:
+def _from_tensor(stored: Operand, template: Operand, shape: Shape, dtype: DType, out: Any) -> Any:
     view = stored.view
-    _broadcast(view.shape, view.strides, shape, dtype.itemsize)
+    strides = _broadcast(view.shape, view.strides, shape)
     if stored.on_gpu:
         require_same_place(template, stored, "value", "the result")
     if view.dtype != dtype:
@@ -123,16 +105,17 @@ def _from_tensor(stored: Operand, template: Operand, shape: Shape, dtype: DType,
 
         def upload_and_fill(out: View) -> None:
             with cuda_module("runtime").Work(out.stream) as work:
-                _spread(place, cuda_module("copy").upload(work, view), out)
+                value = cuda_module("copy").upload(work, view)
+                _spread(place, value, _broadcast(value.shape, value.strides, shape), out)
 
-        return produce(place, target, shape, dtype, upload_and_fill)
+        return produce(place, out, shape, dtype, upload_and_fill)
 
     if stored.on_gpu and view.stream != template.view.stream:
         order(view.stream, template.view.stream)
         view = view._replace(stream=template.view.stream)
-    place = Operand(template.array, view, template.library)
-    result = produce(place, target, shape, dtype, lambda out: _spread(place, view, out))
-    if stored.on_gpu:
+    place = stored if template is stored else Operand(template.array, view, template.library)
+    result = produce(place, out, shape, dtype, lambda target: _spread(place, view, strides, target, out is None))
+    if view is not stored.view:
         order(view.stream, stored.view.stream)
     return result
 
@@ -162,18 +145,16 @@ def _part(dtype: DType) -> DType:
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
-def _spread(place: Operand, value: View, out: View) -> None:
+def _spread(place: Operand, value: View, strides: Shape, out: View, fresh: bool = True) -> None:
     backend, size = place.backend, value.dtype.itemsize
-    strides = _broadcast(value.shape, value.strides, out.shape, out.dtype.itemsize)
     if out.dtype.kind != "c" or value.dtype == out.dtype:
-        backend.const(value, map_axes(out.shape, strides, size), out)
+        backend.const(value, map_axes(out.shape, strides, size), out, fresh)
     elif value.dtype.kind == "c":
         backend.const(_parts(value), map_axes((*out.shape, 2), (*strides, size // 2), size // 2), _parts(out))
     else:  # the imaginary parts are padding
         real = place.empty(value.shape, _part(out.dtype))
-        _spread(place, value, real.view)
-        size = real.view.dtype.itemsize
-        strides = _broadcast(value.shape, real.view.strides, out.shape, size)
+        _spread(place, value, value.strides, real.view)
+        size, strides = real.view.dtype.itemsize, _broadcast(value.shape, real.view.strides, out.shape)
         mapping = map_axes((*out.shape, 1), (*strides, size), size, ((0, 0),) * out.ndim + ((0, 1),))
         backend.pad(real.view, mapping, np.zeros(1, real.view.dtype), _parts(out))
 

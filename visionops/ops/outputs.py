@@ -35,12 +35,16 @@ def produce(
             result.array._visionops_source = source.array
         return result.array
 
-    target = out if isinstance(out, Operand) else source if out is source.array else operand(out, "out")
+    if type(out) is np.ndarray and not (source.on_gpu or may_fail) and _is_ready(out, shape, dtype, source.view):
+        fill(out)
+        return out
+
+    target = source if in_place and out is source.array else operand(out, "out")
     view, on_gpu = target.view, source.on_gpu
     contiguous = is_contiguous(view)
     _check(source, target, shape, dtype, contiguous)
     if 0 in shape:
-        return target.array
+        return out
     target.mark_written()
     if on_gpu and view.stream != source.view.stream:
         order(view.stream, source.view.stream)
@@ -51,9 +55,15 @@ def produce(
         staged = source.empty(shape, dtype)
         fill(staged.view)
         source.backend.copy(staged.view, view)
-    if on_gpu:
+    if view is not target.view:
         order(view.stream, target.view.stream)
-    return target.array
+    return out
+
+
+def _is_ready(out: np.ndarray, shape: tuple[int, ...], dtype: Any, source: np.ndarray) -> bool:
+    """The usual `out`, for which the general checks would cost more than a small kernel."""
+    fits = out.shape == shape and out.dtype == dtype and out.flags.carray and out.size
+    return bool(fits) and not np.may_share_memory(source, out)
 
 
 def require_same_place(first: Operand, second: Operand, name: str, like: str) -> None:

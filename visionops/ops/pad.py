@@ -1,13 +1,13 @@
 """Padding and cropping."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
 
 from visionops import arguments, rules
-from visionops.axes import MAX_BYTES, Mapping, map_axes
+from visionops.arguments import MAX_BYTES
+from visionops.axes import Mapping, map_axes
 from visionops.dtypes import DType
 from visionops.ops.arrays import operand, require_numbers
 from visionops.ops.outputs import produce
@@ -54,7 +54,9 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, value: complex = 0, o
     if widths.dtype.kind not in "iu" and widths.size:
         raise TypeError(f"pad_width must hold integers of at most 64 bits, got {pad_width!r}")
     shape, mapping = _plan(view.shape, view.strides, dtype.itemsize, mode, widths.shape, widths.dtype, widths.tobytes())
-    return produce(source, out, shape, dtype, lambda out: source.backend.pad(view, mapping, fill, out))
+    return produce(
+        source, out, shape, dtype, lambda target: source.backend.pad(view, mapping, fill, target, out is None)
+    )
 
 
 def _by_axis(pad_width: dict[int, Any], rank: int) -> list[tuple[int, int]]:
@@ -90,7 +92,5 @@ def _plan(
             raise ValueError(f"pad_width crops more than axis {axis} has: ({before}, {after}) on {length} items")
         if mode != "constant" and length + min(before, 0) + min(after, 0) <= 0 < length + before + after:
             raise ValueError(f"mode {mode!r} needs an item to repeat, but axis {axis} of {shape} is left with none")
-    padded = tuple(length + before + after for length, (before, after) in zip(shape, widths, strict=True))
-    if math.prod(length or 1 for length in padded) * itemsize > MAX_BYTES:
-        raise ValueError(f"pad_width gives shape {padded}, past the limit of {MAX_BYTES:,} bytes")
+    padded = arguments.shape([length + sum(width) for length, width in zip(shape, widths, strict=True)], itemsize)
     return padded, map_axes(shape, strides, itemsize, widths, rules.BORDERS.index(mode))

@@ -1,5 +1,6 @@
 """Softmax and its logarithm."""
 
+import functools
 import math
 from typing import Any
 
@@ -55,8 +56,7 @@ def _softmax(x: Any, axis: Axes, out: Any, log: bool) -> Any:
     require_numbers(source, "x", real=True)
     view, backend = source.view, source.backend
     shape, dtype = view.shape, view.dtype
-    start, stop = _span(axis, len(shape))
-    lines = math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])
+    lines = _lines(shape, *_span(axis, len(shape)))
     floating = dtypes.kind(dtype) == "f"
 
     def fill(target: View) -> None:
@@ -67,6 +67,11 @@ def _softmax(x: Any, axis: Axes, out: Any, log: bool) -> Any:
             backend.softmax(target, lines, log, target)
 
     return produce(source, out, shape, dtype if floating else np.result_type(dtype, np.float32), fill, in_place=True)
+
+
+@functools.lru_cache(maxsize=256)
+def _lines(shape: tuple[int, ...], start: int, stop: int) -> tuple[int, int, int]:
+    return math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])
 
 
 def _span(axis: Axes, rank: int) -> tuple[int, int]:
