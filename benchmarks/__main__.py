@@ -9,7 +9,16 @@ import typer
 from benchmarks.report import Unavailable
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-SUITES = ("scan_cpu", "scan_gpu", "resources", "accuracy", "primitives_cpu", "primitives_gpu")
+SUITES = (
+    "scan_cpu",
+    "scan_gpu",
+    "resources",
+    "accuracy",
+    "dropins_cpu",
+    "dropins_gpu",
+    "primitives_cpu",
+    "primitives_gpu",
+)
 
 
 def main(

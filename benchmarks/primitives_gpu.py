@@ -1,5 +1,6 @@
 """The array primitives on the GPU, beside torch, CuPy and JAX, and against the card's own copy bandwidth."""
 
+import math
 import os
 from functools import partial
 from typing import Any
@@ -34,7 +35,7 @@ AWKWARD = [
     pad(MAPS, 3, "reflect", "float16"),
     spread((3,), FRAMES),
 ]
-CALLS = 50
+SAMPLE_MS = 40
 
 
 def _time(torch: Any, *calls: Any) -> list[Timing]:
@@ -43,7 +44,7 @@ def _time(torch: Any, *calls: Any) -> list[Timing]:
     def wait(result: Any) -> None:
         getattr(result, "block_until_ready", torch.cuda.synchronize)()
 
-    counts = [CALLS if interleaved(repeated(call, 1, wait), rounds=1)[0].median < 5 else 1 for call in calls]
+    counts = [math.ceil(3 * SAMPLE_MS / interleaved(repeated(call, 3, wait), rounds=1)[0].median) for call in calls]
     timings = interleaved(*(repeated(*run, wait) for run in zip(calls, counts, strict=True)), rounds=5)
     return [Timing(*np.divide(*pair)) for pair in zip(timings, counts, strict=True)]
 

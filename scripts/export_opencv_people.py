@@ -1,4 +1,4 @@
-"""Export OpenCV's default people weights as the built-in model `opencv-people`.
+"""Export OpenCV's two people detectors, which visionops ships.
 
 Needs an OpenCV 4 wheel, since the main wheel of OpenCV 5 has no HOG.
 """
@@ -8,9 +8,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-TARGET = Path(__file__).parents[1] / "visionops" / "detection" / "models" / "opencv-people.npy"
+FOLDER = Path(__file__).parents[1] / "visionops" / "detection" / "models"
+VECTORS = {"people": cv2.HOGDescriptor_getDefaultPeopleDetector, "daimler": cv2.HOGDescriptor_getDaimlerPeopleDetector}
 
 if __name__ == "__main__":
-    vector = np.asarray(cv2.HOGDescriptor_getDefaultPeopleDetector(), "<f4").ravel()
-    np.save(TARGET, vector)
-    print(f"wrote {vector.size} values from OpenCV {cv2.__version__} to {TARGET}")
+    for name, get in VECTORS.items():
+        vector, target = np.asarray(get(), "<f4").ravel(), FOLDER / f"opencv-{name}.npy"
+        np.save(target, vector)
+        print(f"wrote {vector.size} values from OpenCV {cv2.__version__} to {target}")

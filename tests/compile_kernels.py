@@ -12,6 +12,7 @@ from numba.cuda import dispatcher
 
 import visionops as vo
 from tests import simulator
+from visionops.compat.opencv import HOGDescriptor
 from visionops.cuda import runtime
 from visionops.ops.arrays import cuda_module, operand
 
@@ -45,6 +46,9 @@ def main(folder):
     for dtype in ("float16", "float32", "float64"):
         for length, inner in ((10, 1), (21, 64), (40, 1), (1000, 1), (10**5, 1), (1000, 2)):
             vo.softmax(simulator.Array((length, inner), dtype), 0)
+    for dtype in ("uint8", "float32", "float64"):
+        vo.hog(simulator.Array((24, 24), dtype), vo.HogSpec.from_skimage())
+    HOGDescriptor().computeGradient(simulator.Array((5, 5), "uint8"))
     for number, (function, signature) in enumerate(launched):
         ptx, _ = cuda.compile_ptx(function, signature, cc=CAPABILITY)
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"

@@ -10,6 +10,7 @@ import threading
 import time
 import types
 import weakref
+from fractions import Fraction
 
 import numpy as np
 
@@ -142,6 +143,10 @@ def _simulate(kernel, work, grid, threads, *args):
     cuda.jit(quietly)[grid, threads](*values, *tables)
 
 
+def _exact_fma(a, b, c):
+    return float(Fraction(a) * Fraction(b) + Fraction(c))
+
+
 def _high_product(a, b):
     return (int(a) % 2**64) * (int(b) % 2**64) >> 64
 
@@ -181,6 +186,9 @@ def install():
         floorf=np.floor,
         fast_fdividef=np.divide,
         floor=np.floor,
+        dmul_rn=np.multiply,
+        fma_rn=_exact_fma,
+        fmaf_rn=lambda *args: _fma(None, *args),
         umul64hi=_high_product,
     )
     kernelapi.FakeCUDAModule.fma = _fma

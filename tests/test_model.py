@@ -41,5 +41,5 @@ def test_bad_models(weights, options, error, message):
 
 
 def test_an_unknown_name_lists_the_known_ones():
-    with pytest.raises(ValueError, match="opencv-people"):
+    with pytest.raises(FileNotFoundError, match="opencv-people"):
         vo.load_model("persons")

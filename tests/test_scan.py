@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import visionops as vo
 from tests import reference
 from tests.support import SCORE_TOLERANCE, random_model
-from visionops import pyramid, rules
+from visionops import planning, pyramid, rules
 from visionops.ops.arrays import operand
 from visionops.ops.scan import scan
 
@@ -83,7 +83,6 @@ def test_a_small_budget_changes_no_bit(fast_device, rng, monkeypatch, budget, st
     backend = operand(fast_device.put(images), "images").backend
     small = backend.BUDGET._replace(chunk_bytes=budget, piece_bytes=budget)
     monkeypatch.setattr(backend, "BUDGET", small)
-    monkeypatch.setattr(f"visionops.{fast_device.name}.hog.BUDGET", small)
     for found, wanted in zip(every_window(fast_device, *args, NATIVE), expected, strict=True):
         assert_array_equal(found, wanted)
     assert_array_equal(fast_device.get(vo.hog_blocks(fast_device.put(images), channel_axis=-1)), expected_blocks)
@@ -93,6 +92,6 @@ def test_a_small_budget_changes_no_bit(fast_device, rng, monkeypatch, budget, st
 @pytest.mark.parametrize("stride", [(8, 8), (4, 4)])
 def test_pieces_stay_within_the_budget(shape, stride):
     budget = pyramid.Budget(16 << 20, 64 << 20, 0)
-    plan = pyramid.plan_scan(shape, (shape,), vo.HogSpec(), ((15, 7),), stride, (0, 0), NATIVE, budget)
+    plan = planning.plan_scan(shape, (shape,), vo.HogSpec(), ((15, 7),), stride, (0, 0), NATIVE, budget)
     assert max(chunk.grid.blocks for chunk in plan.chunks) * 36 * 4 <= budget.piece_bytes
     assert plan.counts == (((shape[0] - 128) // stride[0] + 1) * ((shape[1] - 64) // stride[1] + 1),)

@@ -1,7 +1,8 @@
 """Vision primitives and people detection, in Numba kernels for the CPU and for CUDA GPUs."""
 
-from visionops.detection.builtin import detect_people, load_model
+from visionops.detection.builtin import detect_people
 from visionops.detection.detector import Detector
+from visionops.detection.model_files import load_model, save_model
 from visionops.detections import Detections
 from visionops.model import Model
 from visionops.ops.const import const
@@ -33,6 +34,7 @@ __all__ = [
     "nms",
     "pad",
     "resize",
+    "save_model",
     "score_windows",
     "softmax",
     "to_device",

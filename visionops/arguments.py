@@ -22,7 +22,7 @@ def integer(value: Any, name: str, lowest: int = 1, highest: int = 2**31 - 1) ->
 
 def pair(value: Any, name: str, lowest: int = 1, highest: int = 2**31 - 1) -> Pair:
     """Return `value`, one integer or two, as two ints within ``lowest..highest``."""
-    items = (value, value) if isinstance(value, numbers.Integral) else value
+    items = (value, value) if type(value) is not tuple and isinstance(value, numbers.Integral) else value
     try:
         first, second = items
         return integer(first, name, lowest, highest), integer(second, name, lowest, highest)

@@ -9,8 +9,11 @@ from visionops import arguments
 from visionops.arguments import Pair, size_text
 
 NORMS = ("l2-hys", "l2", "l1", "l1-sqrt")
+METHODS = ("opencv", "skimage")
 MAX_BLOCK_SIDE = 1024
 MAX_BLOCK_LENGTH = 65536
+MAX_BINS = 1024
+_SKIMAGE_NORMS = ("L1", "L1-sqrt", "L2", "L2-Hys")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,9 @@ class HogSpec:
         The cap between the two steps of L2-Hys.
     sigma
         Width of the Gaussian over a block. None means the block's height plus width, over 8.
+    method
+        ``"opencv"`` shares a vote between two bins and the cells around. ``"skimage"`` gives all of it to one bin of
+        one cell, as scikit-image does; `from_skimage` sets that up.
 
     Examples
     --------
@@ -55,13 +61,17 @@ class HogSpec:
     norm: str = "l2-hys"
     clip: float = 0.2
     sigma: float | None = None
+    method: str = "opencv"
 
     def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise ValueError(f"method must be one of {', '.join(METHODS)}, got {self.method!r}")
+        side = MAX_BLOCK_SIDE if self.method == "opencv" else 2**24
         checked = {
-            "cell_shape": arguments.pair(self.cell_shape, "cell_shape", highest=MAX_BLOCK_SIDE),
-            "block_shape": arguments.pair(self.block_shape, "block_shape", highest=MAX_BLOCK_SIDE),
-            "block_stride": arguments.pair(self.block_stride, "block_stride", highest=MAX_BLOCK_SIDE),
-            "bins": arguments.integer(self.bins, "bins", highest=1024),
+            "cell_shape": arguments.pair(self.cell_shape, "cell_shape", highest=side),
+            "block_shape": arguments.pair(self.block_shape, "block_shape", highest=side),
+            "block_stride": arguments.pair(self.block_stride, "block_stride", highest=side),
+            "bins": arguments.integer(self.bins, "bins", highest=MAX_BINS),
             "signed": arguments.flag(self.signed, "signed"),
             "gamma": arguments.flag(self.gamma, "gamma"),
             "clip": arguments.positive(self.clip, "clip"),
@@ -78,6 +88,47 @@ class HogSpec:
             )
         if self.block_length > MAX_BLOCK_LENGTH:
             raise ValueError(f"a block may hold at most {MAX_BLOCK_LENGTH} values, got {self.block_length}")
+        if self.method == "skimage":
+            if self.signed or self.sigma is not None:
+                raise ValueError("method 'skimage' has no signed bins and no sigma")
+            if self.block_stride[0] % self.cell_shape[0] or self.block_stride[1] % self.cell_shape[1]:
+                raise ValueError(
+                    f"method 'skimage' needs a block_stride of whole cells, got {size_text(self.block_stride)} pixels "
+                    f"with cells of {size_text(self.cell_shape)}"
+                )
+
+    @classmethod
+    def from_skimage(
+        cls,
+        orientations: int = 9,
+        pixels_per_cell: Pair = (8, 8),
+        cells_per_block: Pair = (3, 3),
+        block_norm: str = "L2-Hys",
+        transform_sqrt: bool = False,
+    ) -> "HogSpec":
+        """Return the spec that gives the features of ``skimage.feature.hog`` with these arguments.
+
+        Examples
+        --------
+        >>> HogSpec.from_skimage(cells_per_block=(2, 2)).block_shape
+        (16, 16)
+        """
+        if block_norm not in _SKIMAGE_NORMS:
+            raise ValueError(f"block_norm must be one of {', '.join(_SKIMAGE_NORMS)}, got {block_norm!r}")
+        cell, cells = (
+            arguments.pair(pixels_per_cell, "pixels_per_cell"),
+            arguments.pair(cells_per_block, "cells_per_block"),
+        )
+        block, bins = (
+            (cell[0] * cells[0], cell[1] * cells[1]),
+            arguments.integer(orientations, "orientations", highest=MAX_BINS),
+        )
+        return cls(cell, block, cell, bins, gamma=transform_sqrt, norm=block_norm.lower(), method="skimage")
+
+    @property
+    def cell_stride(self) -> Pair:
+        """Whole cells between blocks, as (rows, columns)."""
+        return self.block_stride[0] // self.cell_shape[0], self.block_stride[1] // self.cell_shape[1]
 
     @property
     def cells(self) -> Pair:
@@ -100,7 +151,8 @@ class HogSpec:
         rows, columns = image_shape
         if rows < self.block_shape[0] or columns < self.block_shape[1]:
             raise ValueError(
-                f"image must be at least {size_text(self.block_shape)} to hold one block, got {rows}x{columns}"
+                f"the image is too small: it must be at least {size_text(self.block_shape)} to hold one block, "
+                f"got {rows}x{columns}"
             )
         return (
             (rows - self.block_shape[0]) // self.block_stride[0] + 1,

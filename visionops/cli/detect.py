@@ -8,8 +8,9 @@ from typing import Annotated, Any, NoReturn
 import numpy as np
 import typer
 
-from visionops.detection.builtin import DEFAULT_PEOPLE, load_model
+from visionops.detection.builtin import DEFAULT_PEOPLE
 from visionops.detection.detector import Detector
+from visionops.detection.model_files import load_model
 from visionops.detections import Detections
 from visionops.io import destinations
 from visionops.io.drawing import draw_detections

@@ -1,5 +1,7 @@
 """What the dispatch layer calls. `visionops.cuda.backend` has the same names with the same arguments."""
 
+from visionops.cpu.cell_blocks import cell_blocks
+from visionops.cpu.cells import cell_histograms
 from visionops.cpu.const import all_whole, const, fill
 from visionops.cpu.copy import copy
 from visionops.cpu.hog import BUDGET, hog_blocks
@@ -8,11 +10,14 @@ from visionops.cpu.pad import pad
 from visionops.cpu.resize import resize
 from visionops.cpu.scan import scan
 from visionops.cpu.softmax import softmax
+from visionops.cpu.votes import pixel_votes
 from visionops.cpu.windows import detect_windows, score_windows
 
 __all__ = [
     "BUDGET",
     "all_whole",
+    "cell_blocks",
+    "cell_histograms",
     "const",
     "copy",
     "detect_windows",
@@ -20,6 +25,7 @@ __all__ = [
     "hog_blocks",
     "minmax",
     "pad",
+    "pixel_votes",
     "resize",
     "scan",
     "score_windows",

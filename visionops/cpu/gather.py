@@ -25,25 +25,39 @@ _CONSTANT = -(2**62)
 _UNLISTED = np.empty(0, np.int64)
 
 
+def span(x: Array, dtype: DType) -> tuple[Array, int]:
+    """Return all the memory that `x` spans as a flat array of `dtype`, and the index there of its first item."""
+    if x.flags.c_contiguous:
+        return x.ravel().view(dtype), 0
+    low, high = np.lib.array_utils.byte_bounds(x)
+    lowest = x[tuple(slice(-1, None) if stride < 0 else slice(1) for stride in x.strides)]
+    first = np.lib.stride_tricks.as_strided(lowest, (1,), (x.itemsize,)).view(np.uint8)
+    memory = np.lib.stride_tricks.as_strided(first, (high - low,), (1,))
+    return memory.view(dtype), (x.__array_interface__["data"][0] - low) // dtype.itemsize
+
+
 def gather(x: Array, dtype: DType, mapping: Mapping, fill: Array, out: Array, fresh: bool) -> None:
     """Fill flat `out` from `x`, whose words are read as `dtype`. `fill` holds the words of the constant.
 
     A `fresh` result is never streamed, since its pages arrive in the cache as they are first touched.
     """
-    if x.flags.c_contiguous:
-        words, origin = x.ravel().view(dtype), mapping.offset
-    else:
-        low, high = np.lib.array_utils.byte_bounds(x)
-        lowest = x[tuple(slice(-1, None) if stride < 0 else slice(1) for stride in x.strides)]
-        first = np.lib.stride_tricks.as_strided(lowest, (1,), (x.itemsize,)).view(np.uint8)
-        words = np.lib.stride_tricks.as_strided(first, (high - low,), (1,)).view(dtype)
-        origin = (x.__array_interface__["data"][0] - low) // mapping.word + mapping.offset
-    size, listed, buffers, workers = out.nbytes, _UNLISTED, out, 1
+    words, origin = span(x, dtype)
+    size, offset, listed, buffers, workers = out.nbytes, mapping.offset, _UNLISTED, out, 1
     if size >= _TASK_BYTES:
         (mapping, listed), workers = _list_short_rows(mapping), workers_for(size // _TASK_BYTES)
         if size >= _STREAMED_BYTES and not fresh:
             buffers = np.empty(workers * _BUFFER_PITCH // out.itemsize, out.dtype)
-    args = (origin, mapping.table, mapping.unit, mapping.border, listed, fill, buffers is not out, buffers, out)
+    args = (
+        origin + offset,
+        mapping.table,
+        mapping.unit,
+        mapping.border,
+        listed,
+        fill,
+        buffers is not out,
+        buffers,
+        out,
+    )
     _gather.light(workers, words, *args)
 
 

@@ -1,56 +1,63 @@
 """OpenCV's grouping of similar rectangles, without its comparison of every pair."""
 
+from typing import Any
+
 import numpy as np
 
 from visionops.cpu.kernel import Array, In, Out, helper, routine
 
 EPSILON = 0.2
-_GROWTH = 1.01 + 2 * EPSILON
-_BITS = 27  # for a coordinate, which stays within 2**25 of zero
 
 
-def group(rectangles: Array, scores: Array, threshold: int) -> tuple[Array, Array]:
-    """Merge int64 (x, y, width, height) rows into the clusters of over `threshold`, each with its best score."""
-    if threshold <= 0 or not len(rectangles):
-        return rectangles, scores
-    # Similar rectangles differ in size by at most 1 + 2 * EPSILON, so they share a class or have adjacent ones.
+def group(
+    rectangles: Array, scores: Array, threshold: int, epsilon: float = EPSILON, real: Any = np.float64
+) -> tuple[Array, Array, Array]:
+    """Merge int64 (x, y, width, height) rows into the clusters of over `threshold`.
+
+    Return each one's mean, which is taken in `real`, its best score and its number of members.
+    """
+    count = len(rectangles)
+    if threshold <= 0 or not count:
+        return rectangles, scores, np.ones(count, np.int64)
+    # Similar rectangles differ in size by at most 1 + 2 * epsilon, so they share a class or have adjacent ones.
     # Within a class they are filed by band of rows and then by x, which makes the candidates a few short runs.
-    size_class = (np.log(rectangles[:, 2] + rectangles[:, 3]) / np.log(_GROWTH)).astype(np.int64)
-    keys = np.empty(len(rectangles), np.int64)
-    _file(rectangles, size_class, keys)
-    order = np.argsort(keys)
-    sums, best = np.zeros((len(keys), 5), np.int64), np.full(len(keys), -np.inf)
-    _cluster(rectangles, scores, size_class, keys[order], order, np.arange(len(keys)), sums, best)
+    keys = np.empty((count, 3), np.int64)
+    _file(rectangles, epsilon, keys)
+    order = np.lexsort(keys.T[::-1])
+    sums, best = np.zeros((count, 5), np.int64), np.full(count, -np.inf)
+    _cluster(rectangles, scores, epsilon, keys[order], order, np.arange(count), sums, best)
     large = sums[:, 4] > threshold
     members = sums[large, 4]
-    means = np.rint(sums[large, :4] * (1.0 / members)[:, None]).astype(np.int64)
+    means = np.rint(sums[large, :4].astype(real) * (1 / members.astype(real))[:, None]).astype(np.int64)
     outer = np.empty(len(means), np.bool_)
-    _drop_nested(means, members, outer)
-    return means[outer], best[large][outer]
+    _drop_nested(means, members, epsilon, outer)
+    return means[outer], best[large][outer], members[outer]
 
 
 @helper
-def _band(size_class: int, y: float) -> int:
-    return int(np.floor(y / (1 + EPSILON / 2 * _GROWTH ** float(size_class + 1))))
+def _growth(epsilon: float) -> float:
+    return 1.01 + 2 * epsilon
 
 
 @helper
-def _key(size_class: int, band: int, x: int) -> int:
-    return (((size_class << _BITS) + band) << _BITS) + x
+def _band_height(size_class: int, epsilon: float) -> int:
+    return int(min(1 + epsilon / 2 * _growth(epsilon) ** float(size_class + 1), 2.0**60))
 
 
 @routine
-def _file(rectangles: In, size_class: In, keys: Out) -> None:
+def _file(rectangles: In, epsilon: float, keys: Out) -> None:
     for i in range(len(keys)):
-        keys[i] = _key(size_class[i], _band(size_class[i], float(rectangles[i, 1])), rectangles[i, 0])
+        size_class = int(np.log(max(rectangles[i, 2] + rectangles[i, 3], 1)) / np.log(_growth(epsilon)))
+        keys[i, 0], keys[i, 2] = size_class, rectangles[i, 0]
+        keys[i, 1] = rectangles[i, 1] // _band_height(size_class, epsilon)
 
 
 @helper
-def _similar(rectangles: Array, i: int, j: int) -> bool:
+def _similar(rectangles: Array, i: int, j: int, epsilon: float) -> bool:
     dx, dy = rectangles[i, 0] - rectangles[j, 0], rectangles[i, 1] - rectangles[j, 1]
     dw, dh = rectangles[i, 2] - rectangles[j, 2], rectangles[i, 3] - rectangles[j, 3]
     smaller = min(rectangles[i, 2], rectangles[j, 2]) + min(rectangles[i, 3], rectangles[j, 3])
-    return bool(max(abs(dx), abs(dy), abs(dx + dw), abs(dy + dh)) <= EPSILON * smaller * 0.5)
+    return bool(max(abs(dx), abs(dy), abs(dx + dw), abs(dy + dh)) <= epsilon * smaller * 0.5)
 
 
 @helper
@@ -62,31 +69,34 @@ def _root(parents: Array, i: int) -> int:
 
 
 @helper
-def _first_at_least(keys: Array, key: int) -> int:
+def _key(keys: Array, at: int) -> tuple[int, int, int]:
+    return keys[at, 0], keys[at, 1], keys[at, 2]
+
+
+@helper
+def _first_at_least(keys: Array, key: tuple[int, int, int]) -> int:
     low, high = 0, len(keys)
     while low < high:
         middle = (low + high) >> 1
-        low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
+        low, high = (middle + 1, high) if _key(keys, middle) < key else (low, middle)
     return low
 
 
 @routine
 def _cluster(
-    rectangles: In, scores: In, size_class: In, keys: In, order: In, parents: Out, sums: Out, best: Out
+    rectangles: In, scores: In, epsilon: float, keys: In, order: In, parents: Out, sums: Out, best: Out
 ) -> None:
     """Total each connected cluster at its first member: x, y, width, height and count."""
-    for i in range(len(keys)):
+    for place, i in enumerate(order):
         x, y = rectangles[i, 0], rectangles[i, 1]
-        reach = int(EPSILON * (rectangles[i, 2] + rectangles[i, 3]) * 0.5)
-        for other_class in range(size_class[i], size_class[i] + 2):
-            for band in range(_band(other_class, float(y - reach)), _band(other_class, float(y + reach)) + 1):
-                at, last = (
-                    _first_at_least(keys, _key(other_class, band, x - reach)),
-                    _key(other_class, band, x + reach),
-                )
-                while at < len(keys) and keys[at] <= last:
+        reach = int(epsilon * (rectangles[i, 2] + rectangles[i, 3]) * 0.5)
+        for size_class in range(keys[place, 0], keys[place, 0] + 2):
+            height = _band_height(size_class, epsilon)
+            for band in range((y - reach) // height, (y + reach) // height + 1):
+                at = _first_at_least(keys, (size_class, band, x - reach))
+                while at < len(keys) and _key(keys, at) <= (size_class, band, x + reach):
                     j = order[at]
-                    if parents[j] != parents[i] and _similar(rectangles, i, j):
+                    if parents[j] != parents[i] and _similar(rectangles, i, j, epsilon):
                         a, b = _root(parents, i), _root(parents, j)
                         parents[i] = parents[j] = parents[max(a, b)] = min(a, b)
                     at += 1
@@ -99,7 +109,7 @@ def _cluster(
 
 
 @routine
-def _drop_nested(means: In, members: In, outer: Out) -> None:
+def _drop_nested(means: In, members: In, epsilon: float, outer: Out) -> None:
     """A cluster goes if it lies within a slightly grown one that has more support, or has little of its own."""
     for i in range(len(means)):
         outer[i] = True
@@ -107,7 +117,7 @@ def _drop_nested(means: In, members: In, outer: Out) -> None:
             if j != i and (members[j] > max(3, members[i]) or members[i] < 3):
                 within = True
                 for axis in range(2):
-                    slack, start = np.rint(means[j, axis + 2] * EPSILON), means[i, axis] - means[j, axis]
+                    slack, start = np.rint(means[j, axis + 2] * epsilon), means[i, axis] - means[j, axis]
                     within &= start >= -slack and start + means[i, axis + 2] <= means[j, axis + 2] + slack
                 if within:
                     outer[i] = False

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from visionops.cpu.pixels import packed
 from visionops.cpu.simd import LANES
 from visionops.cpu.threads import worker_count
 from visionops.pyramid import Grid, Piece, Sampling
-from visionops.spec import HogSpec
 
 piece_at = helper(pyramid.piece_at)
 owner = helper(pyramid.owner)
@@ -58,10 +58,9 @@ class _Room(NamedTuple):
     slots: int  # this one is in the integer row, before the tap offsets
 
 
-def hog_blocks(images: Array, spec: HogSpec, padding: tuple[int, int], out: Array) -> None:
-    """Fill contiguous `out` with the blocks of `images`, which are shaped (..., rows, columns, channels)."""
+def hog_blocks(images: Array, grids: Sequence[Grid], batch: int, out: Array) -> None:
+    """Fill contiguous `out` with the blocks that `grids` place, for (..., rows, columns, channels) `images`."""
     images = images.reshape(-1, *images.shape[-3:])
-    grids, batch = pyramid.image_grids(images.shape[1:3], spec, padding, BUDGET)
     out = out.reshape(len(images), -1)
     for first in range(0, len(images), batch):
         pixels = packed(images[first : first + batch])

@@ -129,6 +129,12 @@ def fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def fused(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+    """``a * b + c`` of scalars, in one rounding on every processor."""
+    return c(c, c, c), lambda context, builder, signature, values: _call(builder, "fma", list(values))
+
+
+@intrinsic
 def select(typing_context: Any, mask: Any, a: Any, b: Any) -> Any:
     """`a` in the lanes where `mask` holds, `b` in the others."""
 

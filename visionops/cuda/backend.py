@@ -1,5 +1,7 @@
 """What the dispatch layer calls. `visionops.cpu.backend` has the same names with the same arguments."""
 
+from visionops.cuda.cell_blocks import cell_blocks
+from visionops.cuda.cells import cell_histograms
 from visionops.cuda.const import all_whole, const, fill
 from visionops.cuda.copy import copy
 from visionops.cuda.hog import BUDGET, hog_blocks
@@ -8,11 +10,14 @@ from visionops.cuda.pad import pad
 from visionops.cuda.resize import resize
 from visionops.cuda.scan import scan
 from visionops.cuda.softmax import softmax
+from visionops.cuda.votes import pixel_votes
 from visionops.cuda.windows import detect_windows, score_windows
 
 __all__ = [
     "BUDGET",
     "all_whole",
+    "cell_blocks",
+    "cell_histograms",
     "const",
     "copy",
     "detect_windows",
@@ -20,6 +25,7 @@ __all__ = [
     "hog_blocks",
     "minmax",
     "pad",
+    "pixel_votes",
     "resize",
     "scan",
     "score_windows",

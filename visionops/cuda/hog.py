@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +21,10 @@ from visionops.view import DeviceView, Pointer
 BUDGET = pyramid.Budget(chunk_bytes=288 << 20, piece_bytes=288 << 20, pixel_bytes=8)
 
 
-def hog_blocks(images: DeviceView, spec: HogSpec, padding: tuple[int, int], out: DeviceView) -> None:
-    """Fill contiguous `out` with the blocks of `images`, which are shaped (..., rows, columns, channels)."""
-    *leading, rows, columns, channels = images.shape
+def hog_blocks(images: DeviceView, grids: Sequence[Grid], batch: int, out: DeviceView) -> None:
+    """Fill contiguous `out` with the blocks that `grids` place, for (..., rows, columns, channels) `images`."""
+    *leading, _, _, channels = images.shape
     total = math.prod(leading)
-    grids, batch = pyramid.image_grids((rows, columns), spec, padding, BUDGET)
     for first in range(0, total, batch):
         count = min(batch, total - first)
         target = out.pointer.after(first * (out.size // total))

@@ -20,6 +20,7 @@ _THREADS = 256
 _WARPS = _THREADS // WARP
 _LOADS = 4  # packs that a thread has in flight
 _FEW = 8
+_PART_GROUP = 256
 _PART_BYTES = 64 << 10
 _MOST_PARTS = 1 << 16  # of all entries together
 
@@ -126,7 +127,8 @@ def minmax(x: DeviceView, entries: int, out: DeviceView) -> None:
         items = Pointer(contiguous(work, x).address, keys)
         parts = min(length * size // _PART_BYTES, _MOST_PARTS // entries)
         if parts > 1:
-            span = blocks_for(length, parts * 1024) * 1024
+            step = _THREADS * _LOADS * PACK_BYTES // size  # whole rounds, so that no load is wasted
+            span = max(length // parts // step, 1) * step
             parts = blocks_for(length, span)
             partial = work.allocate(2 * entries * parts, keys)
             _launch(work, x.dtype, items, entries, length, span, partial)
@@ -142,7 +144,7 @@ def _launch(work: Work, dtype: DType, items: Pointer, entries: int, length: int,
     parts, packs = blocks_for(length, span), span * dtype.itemsize // PACK_BYTES
     # Where there is work for all, a thread does a few rounds for each reduction that it takes part in.
     rounds = 4 if packs >= 4 * _LOADS * WARP and entries * parts * packs > 1 << 21 else 1
-    group = fitting_group(packs // (rounds * _LOADS), 1, _THREADS)
+    group = fitting_group(packs // (rounds * _LOADS), 1, _THREADS if parts == 1 else _PART_GROUP)
     words = Pointer(items.address & -PACK_BYTES, dtypes.SIGNED[max(dtype.itemsize, 4)])
     args = (
         items,

@@ -61,6 +61,9 @@ class Operand:
         else:
             made = cuda_module("runtime").new_array(shape, kind, self.view.stream, self.array)
             address = made.__cuda_array_interface__["data"][0]
+            if type(made) is not type(self.array):
+                # Other libraries may reuse a dropped array's memory without waiting for our stream.
+                made._visionops_source = self.array
         view = DeviceView(address, shape, contiguous_strides(shape, kind.itemsize), kind, self.view.stream)
         return Operand(made, view, self.library)
 
@@ -203,7 +206,18 @@ def restride(view: View, shape: tuple[int, ...], strides: tuple[int, ...]) -> Vi
     """Return other axes over the same memory, from the same first item."""
     if isinstance(view, DeviceView):
         return view._replace(shape=shape, strides=strides)
+    if view.flags.c_contiguous and view.size and math.prod(shape):  # several times quicker, and checks its bounds
+        return np.ndarray(shape, view.dtype, view, 0, strides)
     return np.lib.stride_tricks.as_strided(view, shape, strides)
+
+
+def entry(view: View, index: int) -> View:
+    """Return ``view[index]``."""
+    if isinstance(view, DeviceView):
+        return view._replace(
+            address=view.address + index * view.strides[0], shape=view.shape[1:], strides=view.strides[1:]
+        )
+    return view[index]
 
 
 def reshape(view: View, shape: tuple[int, ...]) -> View:

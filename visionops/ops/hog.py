@@ -5,21 +5,26 @@ from typing import Any
 
 import numpy as np
 
+from visionops import planning
 from visionops.arguments import Pair
-from visionops.ops.arrays import Operand, View, operand
+from visionops.ops.arrays import Operand, View, entry, operand
+from visionops.ops.cells import cell_blocks, cell_histograms
+from visionops.ops.const import const
 from visionops.ops.images import ChannelAxis, channels_last, resolve_axis
 from visionops.ops.outputs import produce
+from visionops.pyramid import Table
 from visionops.spec import HogSpec, require_spec
 
 
 def hog_blocks(images: Any, spec: HogSpec = HogSpec(), *, channel_axis: ChannelAxis = ..., out: Any = None) -> Any:
-    """Compute the normalised HOG blocks of Dalal and Triggs (2005), in OpenCV's arithmetic.
+    """Compute the normalised HOG blocks of Dalal and Triggs (2005), in OpenCV's or scikit-image's arithmetic.
 
     Parameters
     ----------
     images
         Grey or three-channel images with any leading batch axes, on the host or a GPU. uint8 and uint16 span
-        their range and floats span 0..1.
+        their range and floats span 0..1. For scikit-image's method, any real numbers in any number of channels are
+        taken as they are.
     spec
         The geometry and normalisation.
     channel_axis
@@ -42,8 +47,7 @@ def hog_blocks(images: Any, spec: HogSpec = HogSpec(), *, channel_axis: ChannelA
     >>> hog_blocks(np.zeros((5, 128, 64, 3), np.uint8), channel_axis=-1).shape
     (5, 15, 7, 36)
     """
-    source, view = _read(images, spec, channel_axis)
-    return padded_blocks(source, view, spec, (0, 0), out)
+    return _describe(images, spec, channel_axis, out, flat=False)
 
 
 def hog(images: Any, spec: HogSpec = HogSpec(), *, channel_axis: ChannelAxis = ...) -> Any:
@@ -54,29 +58,62 @@ def hog(images: Any, spec: HogSpec = HogSpec(), *, channel_axis: ChannelAxis = .
     >>> hog(np.zeros((128, 64), np.uint8)).shape
     (3780,)
     """
-    source, view = _read(images, spec, channel_axis)
-    shape = (*view.shape[:-3], math.prod(spec.block_grid(view.shape[-3:-1])) * spec.block_length)
-    return produce(source, None, shape, np.float32, lambda out: source.backend.hog_blocks(view, spec, (0, 0), out))
+    return _describe(images, spec, channel_axis, None, flat=True)
 
 
-def padded_blocks(source: Operand, view: View, spec: HogSpec, padding: Pair, out: Any = None) -> Any:
-    """Return the blocks of (..., rows, columns, channels) `view`, mirrored outward by `padding`."""
-    rows, columns = view.shape[-3:-1]
-    shape = (*view.shape[:-3], *spec.block_grid((rows + 2 * padding[0], columns + 2 * padding[1])), spec.block_length)
-
-    def fill(target: View) -> None:
-        source.backend.hog_blocks(view, spec, padding, target)
-
-    return produce(source, out, shape, np.float32, fill, may_fail=view.dtype.kind == "f" and not source.on_gpu)
-
-
-def _read(images: Any, spec: HogSpec, channel_axis: ChannelAxis) -> tuple[Operand, View]:
-    require_spec(spec)
+def _describe(images: Any, spec: HogSpec, channel_axis: ChannelAxis, out: Any, flat: bool) -> Any:
+    as_they_are = require_spec(spec).method == "skimage"
     source = operand(images, "images")
-    view = channels_last(source, resolve_axis(source.view.ndim, channel_axis, "images"), "images")
-    if view.shape[-1] not in (1, 3):
+    view = channels_last(source, resolve_axis(source.view.ndim, channel_axis, "images"), "images", as_they_are)
+    if not as_they_are and view.shape[-1] not in (1, 3):
         raise ValueError(
             f"images must have 1 or 3 channels, got {view.shape[-1]} on axis {channel_axis} of {source.view.shape}; "
             "check channel_axis, or slice off an alpha channel"
         )
-    return source, view
+    each = (*spec.block_grid(view.shape[-3:-1]), spec.block_length)
+    shape = (*view.shape[:-3], *((math.prod(each),) if flat else each))
+    if as_they_are:
+        return cell_blocks(source, cell_histograms(source, view, spec), spec, shape, np.float32, out)
+
+    def fill(target: View) -> None:
+        grids = planning.image_grids(view.shape[-3:-1], spec, (0, 0), source.backend.BUDGET)
+        source.backend.hog_blocks(view, *grids, target)
+
+    return produce(source, out, shape, np.float32, fill, may_fail=view.dtype.kind == "f" and not source.on_gpu)
+
+
+def grid_blocks(source: Operand, image: View, spec: HogSpec, padding: Pair) -> Operand:
+    """Return (1, rows, columns, n) blocks for a (1, rows, columns, channels) image, mirrored outward by `padding`."""
+    rows, columns = size = image.shape[1:3]
+    grid = spec.block_grid((rows + 2 * padding[0], columns + 2 * padding[1]))
+    blocks = source.empty((1, *grid, spec.block_length), np.float32)
+    source.backend.hog_blocks(image, *planning.image_grids(size, spec, padding, source.backend.BUDGET), blocks.view)
+    return blocks
+
+
+def window_blocks(source: Operand, image: View, spec: HogSpec, shape: Pair, padding: Pair, corners: Table) -> Operand:
+    """Return (N, *shape, n) blocks for the windows of such an image whose (top, left) `corners` are given."""
+    blocks = source.empty((len(corners), *shape, spec.block_length), np.float32)
+    grids = planning.window_grids(image.shape[1:3], spec, shape, padding, corners, source.backend.BUDGET)
+    source.backend.hog_blocks(image, grids, 1, blocks.view)
+    return blocks
+
+
+def pixel_votes(
+    source: Operand, image: View, spec: HogSpec, before: Pair, after: Pair, votes: Any, slots: Any
+) -> tuple[Any, Any]:
+    """Return each pixel's two votes and two bins, in `votes` and `slots` if those are arrays that fit."""
+    if spec.bins > 256:
+        raise ValueError(f"bins are returned as uint8, so there may be at most 256, got {spec.bins}")
+    image = entry(image, 0)
+    shape = (before[0] + image.shape[0] + after[0], before[1] + image.shape[1] + after[1], 2)
+    results = source.empty(shape, np.float32), source.empty(shape, np.uint8)
+    source.backend.pixel_votes(image, spec, *before, results[0].view, results[1].view)
+    return _deliver(results[0], votes), _deliver(results[1], slots)
+
+
+def _deliver(result: Operand, given: Any) -> Any:
+    view = None if given is None else operand(given, "an output").view
+    if view is None or (view.shape, view.dtype) != (result.view.shape, result.view.dtype):
+        return result.array
+    return const(result.array, out=given)

@@ -5,7 +5,7 @@ from types import EllipsisType
 import numpy as np
 
 from visionops import arguments, dtypes
-from visionops.ops.arrays import Operand, View, restride
+from visionops.ops.arrays import Operand, View, require_numbers, restride
 from visionops.pyramid import MAX_SIDE
 
 ChannelAxis = int | EllipsisType | None
@@ -31,10 +31,14 @@ def resolve_axis(rank: int, channel_axis: ChannelAxis, name: str) -> int | None:
     return arguments.integer(channel_axis, "channel_axis", -rank, rank - 1) % rank
 
 
-def channels_last(images: Operand, axis: int | None, name: str) -> View:
+def channels_last(images: Operand, axis: int | None, name: str, any_numbers: bool = False) -> View:
     """Return a view shaped (..., rows, columns, channels), after checking the dtype and the size."""
     view = images.view
-    if view.dtype not in PIXEL_DTYPES:
+    if any_numbers:
+        require_numbers(images, name, real=True)
+        if axis is not None and not view.shape[axis]:
+            raise ValueError(f"{name} must have at least one channel, got shape {view.shape}")
+    elif view.dtype not in PIXEL_DTYPES:
         raise TypeError(
             f"{name} must be uint8, uint16, float16, float32 or float64, got {dtypes.name(view.dtype)}; "
             "convert whole numbers of 0..255 to uint8"

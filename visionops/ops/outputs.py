@@ -30,9 +30,6 @@ def produce(
         result = source.empty(shape, dtype)
         if 0 not in shape:
             fill(result.view)
-        if source.library == "numba" and type(source.array) is not type(result.array):
-            # Other libraries may reuse a dropped array's memory without waiting for our stream.
-            result.array._visionops_source = source.array
         return result.array
 
     if type(out) is np.ndarray and not (source.on_gpu or may_fail) and _is_ready(out, shape, dtype, source.view):

@@ -1,17 +1,22 @@
 """The fused multi-scale scan, which `Detector` and the OpenCV drop-in share."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from visionops import pyramid
-from visionops.arguments import Pair
+from visionops import planning
+from visionops.arguments import Pair, size_text
 from visionops.model import Model
-from visionops.ops.arrays import Operand, View
-from visionops.ops.windows import float32_at_least
+from visionops.ops.arrays import Operand, View, entry
+from visionops.ops.hog import hog_blocks
+from visionops.ops.pad import pad
+from visionops.ops.windows import detect_windows, float32_at_least
 from visionops.pyramid import Sampling, Table
+
+MAX_COMPOSED_PIXELS = 2**28
 
 
 class Hits(NamedTuple):
@@ -22,6 +27,9 @@ class Hits(NamedTuple):
     top: Table  # in the level's pixels, negative within the border
     left: Table
     margin: NDArray[np.float32]
+
+
+_NO_HITS = Hits._make([*np.empty((4, 0), np.int64), np.empty(0, np.float32)])
 
 
 def scan(
@@ -35,13 +43,14 @@ def scan(
     sampling: Sampling,
 ) -> list[Hits]:
     """Scan (N, rows, columns, channels) `images` at each size in `levels`, with models that share a spec."""
+    if models[0].spec.method == "skimage":
+        return _composed(source, images, levels, models, thresholds, stride, padding)
     backend = source.backend
     shapes = tuple(model.window_blocks for model in models)
     size = images.shape[1:3]
-    plan = pyramid.plan_scan(size, levels, models[0].spec, shapes, stride, padding, sampling, backend.BUDGET)
+    plan = planning.plan_scan(size, levels, models[0].spec, shapes, stride, padding, sampling, backend.BUDGET)
     if not images.size:
-        nothing = np.empty(0, np.int64)
-        return [Hits(nothing, nothing, nothing, nothing, np.empty(0, np.float32))] * len(models)
+        return [_NO_HITS] * len(models)
     found = backend.scan(images, plan, models, [float32_at_least(threshold) for threshold in thresholds])
     results = []
     for index, (indices, margins) in enumerate(found):
@@ -53,3 +62,35 @@ def scan(
             hits = Hits._make(values[order] for values in hits)
         results.append(hits)
     return results
+
+
+def _composed(
+    source: Operand,
+    images: View,
+    levels: tuple[Pair, ...],
+    models: Sequence[Model],
+    thresholds: Sequence[float],
+    stride: Pair,
+    padding: Pair,
+) -> list[Hits]:
+    """scikit-image's histogram has no fused scan, so each level goes through the primitives in turn."""
+    count, channels = images.shape[0], images.shape[3]
+    largest = max(levels, default=(0, 0))
+    if math.prod(largest) > MAX_COMPOSED_PIXELS:
+        raise ValueError(
+            f"a model with method 'skimage' scans levels of at most {MAX_COMPOSED_PIXELS:,} pixels, got "
+            f"{size_text(largest)}; use a larger min_height"
+        )
+    found: list[list[Hits]] = [[_NO_HITS] for _ in models]
+    for image in range(count):
+        for level, shape in enumerate(levels):
+            resized = source.empty((*shape, channels), images.dtype)
+            source.backend.resize(entry(images, image), resized.view)
+            padded = pad(resized.array, (*((size, size) for size in padding), (0, 0)), "edge")
+            blocks = hog_blocks(padded, models[0].spec, channel_axis=-1)
+            for parts, model, threshold in zip(found, models, thresholds, strict=True):
+                hits = detect_windows(blocks, model, stride=stride, threshold=threshold)
+                left, top = hits.boxes_xyxy[:, :2].astype(np.int64).T
+                places = np.full_like(top, image), np.full_like(top, level), top - padding[0], left - padding[1]
+                parts.append(Hits(*places, hits.scores))
+    return [Hits._make(map(np.concatenate, zip(*parts, strict=True))) for parts in found]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from visionops import arguments, dtypes, pyramid
+from visionops import arguments, dtypes, planning, pyramid
 from visionops.arguments import Pair, size_text
 from visionops.detections import Detections
 from visionops.model import Model, require_models
@@ -133,4 +133,4 @@ def _windows(source: Operand, model: Model, stride: Pair | int | None) -> tuple[
     if pixels[0] % pitch[0] or pixels[1] % pitch[1]:
         raise ValueError(f"stride must be a multiple of the block stride {size_text(pitch)}, got {size_text(pixels)}")
     step = (pixels[0] // pitch[0], pixels[1] // pitch[1])
-    return pyramid.grid_windows((rows, columns), model.window_blocks, step)
+    return planning.grid_windows((rows, columns), model.window_blocks, step)

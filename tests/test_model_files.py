@@ -1,0 +1,137 @@
+"""OpenCV's model files."""
+
+import codecs
+import dataclasses
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import visionops as vo
+from tests.support import data_folder, random_model
+from tests.test_opencv import assert_same, with_people
+from visionops.compat.opencv import HOGDescriptor
+from visionops.opencv_settings import Settings
+
+pytest.importorskip("cv2")
+
+NAMES = ["a.xml", "a.yml", "a.YAML", "a.json", "a.xml.gz", "2 café & co.yml"]
+
+
+def assert_same_descriptor(first, second):
+    for name in (*Settings._fields, "svmDetector"):
+        assert_array_equal(getattr(first, name), getattr(second, name), strict=True)
+
+
+def assert_same_model(first, second):
+    for field in dataclasses.fields(first):
+        assert_array_equal(getattr(first, field.name), getattr(second, field.name), strict=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["DefaultPeopleDetector.xml", "my_detector.yml", "my_hand_detector.yml", "my_text_detector.yml"]
+)
+def test_files_that_people_saved(fast_device, cv2, photo, name):
+    path = data_folder("opencv-models") / name
+    ours, theirs = HOGDescriptor(path), cv2.HOGDescriptor(str(path))
+    assert_same_descriptor(ours, theirs)
+    assert_array_equal(vo.load_model(path).to_opencv(), theirs.svmDetector)
+    for options in ({}, {"hitThreshold": -1e9, "groupThreshold": 0, "scale": 1.3}):
+        assert_same(ours.detectMultiScale(fast_device.put(photo), **options), theirs.detectMultiScale(photo, **options))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_round_trip_through_cv2(cv2, rng, tmp_path, name):
+    ours = HOGDescriptor((20, 24), (12, 8), (4, 8), (4, 2), 5, 2, 1.7, 0, 0.31, True, 11, True)
+    ours.setSVMDetector(rng.normal(size=ours.getDescriptorSize() + 1) * 10.0 ** rng.integers(-20, 20, 541))
+    ours.save(tmp_path / name)
+    theirs = cv2.HOGDescriptor(str(tmp_path / name))
+    assert_same_descriptor(theirs, ours)
+    theirs.save(str(tmp_path / f"back{name}"), "entry")
+    assert_same_descriptor(HOGDescriptor(filename=tmp_path / f"back{name}"), ours)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("label", ["", "12", 'a "b" <c>: é\n'])
+def test_a_model_comes_back_whole(rng, tmp_path, name, label):
+    spec = vo.HogSpec((2, 4), (4, 12), (3, 2), 5, signed=True, gamma=False, clip=0.3, sigma=1.1)
+    options = {"object_box": (0.1, 1, 9, 7), "class_id": -4, "name": label, "threshold": 0.7, "min_height": 1 / 3}
+    model = random_model(rng, (2, 3), spec, **options)
+    model = dataclasses.replace(model, bias=float(np.float32(model.bias)))
+    vo.save_model(model, tmp_path / name)
+    assert_same_model(vo.load_model(tmp_path / name), model)
+
+
+def test_cv2_detects_with_a_saved_model(cv2, tmp_path, photo, people):
+    vo.save_model(people, tmp_path / "people.xml")
+    theirs = cv2.HOGDescriptor(str(tmp_path / "people.xml"))
+    assert_same(theirs.detectMultiScale(photo), with_people(cv2.HOGDescriptor).detectMultiScale(photo))
+    assert vo.Detector(vo.load_model(tmp_path / "people.xml")).detect(photo) == vo.detect_people(photo)
+
+
+@pytest.mark.parametrize("name", NAMES[:4])
+@pytest.mark.parametrize("start", [b"", codecs.BOM_UTF8])
+def test_files_as_windows_saves_them(tmp_path, people, name, start):
+    path = tmp_path / name
+    vo.save_model(people, path)
+    path.write_bytes(start + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+    assert_same_model(vo.load_model(path), people)
+
+
+def test_a_file_without_a_detector_clears_the_old_one(tmp_path):
+    HOGDescriptor((48, 96)).save(tmp_path / "bare.yml", "bare")
+    hog = with_people(HOGDescriptor)
+    assert hog.load(tmp_path / "bare.yml", "bare") is True
+    assert (hog.winSize, hog.svmDetector) == ((48, 96), ())
+    with pytest.raises(ValueError, match="no entry named 'other'"):
+        hog.load(tmp_path / "bare.yml", "other")
+    with pytest.raises(ValueError, match="no SVMDetector"):
+        vo.load_model(tmp_path / "bare.yml")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("nbins: 9", "nbins: 8", "needs 3360 weights"),
+        ("nbins: 9", "other: 9", "lacks nbins"),
+        ("cellSize: [ 8, 8 ]", "cellSize: [ 0, 8 ]", "cellSize"),
+        ("version: 1", "version: 2", "a newer visionops wrote it"),
+        ("SVMDetector: [", "SVMDetector: [ word,", "real"),
+    ],
+)
+def test_a_bad_file_is_explained_and_changes_nothing(tmp_path, people, old, new, message):
+    path, hog = tmp_path / "bad.yml", with_people(HOGDescriptor)
+    vo.save_model(people, path)
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=f"bad.yml: .*{message}"):
+        hog.load(path)
+    assert_same_descriptor(hog, with_people(HOGDescriptor))
+
+
+@pytest.mark.parametrize("name", NAMES[:5])
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.9])
+def test_a_truncated_file(tmp_path, people, name, share):
+    path = tmp_path / name
+    vo.save_model(people, path)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ValueError, match="cannot read a HOG detector"):
+        vo.load_model(path)
+
+
+def test_what_cannot_be_saved_leaves_the_file_alone(rng, tmp_path, people):
+    path = tmp_path / "kept.xml"
+    path.write_text("precious")
+    with pytest.raises(ValueError, match="OpenCV has only"):
+        vo.save_model(random_model(rng, (1, 1), vo.HogSpec(norm="l1")), path)
+    with pytest.raises(ValueError, match="objname"):
+        HOGDescriptor().save(path, "<b>")
+    with pytest.raises(ValueError, match="must end in one of"):
+        vo.save_model(people, tmp_path / "model.npz")
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("kept.xml", "precious")]
+
+
+@pytest.mark.parametrize("nest", ["[", "- ", "a: "])
+def test_nesting_that_would_overflow_opencvs_stack(tmp_path, nest):
+    (tmp_path / "deep.yml").write_text("%YAML:1.0\n---\nentry: " + nest * 10**6)
+    with pytest.raises(ValueError, match="past the limits"):
+        vo.load_model(tmp_path / "deep.yml")

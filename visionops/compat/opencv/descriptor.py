@@ -1,0 +1,227 @@
+"""``cv2.HOGDescriptor``."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from visionops import arguments, pyramid, rules
+from visionops.arguments import Pair
+from visionops.compat.opencv import ordering
+from visionops.compat.opencv.inputs import MAX_PADDING, WindowGrid, read_grid, read_image, read_rows
+from visionops.cpu.grouping import group
+from visionops.cpu.meanshift import group_by_density
+from visionops.detection.builtin import opencv_vector
+from visionops.io import opencv_models
+from visionops.io.opencv_models import FilePath
+from visionops.model import Model, window_grid
+from visionops.opencv_settings import Settings
+from visionops.ops.arrays import Operand, View
+from visionops.ops.hog import pixel_votes, window_blocks
+from visionops.ops.scan import Hits, scan
+from visionops.ops.transfer import to_host
+from visionops.ops.windows import score_windows
+from visionops.pyramid import Table
+
+_SAMPLING = pyramid.Sampling(rules.OPENCV_LINEAR, rules.REFLECT)
+_SEARCHED_VALUES = 1 << 24  # of the blocks of listed windows, at a time
+_NOTHING: tuple[Any, Any] = ((), ())
+
+
+def _setting(name: str) -> property:
+    return property(lambda self: getattr(self._settings, name))
+
+
+class HOGDescriptor:
+    """HOG descriptors and linear detection with the arithmetic and the results of ``cv2.HOGDescriptor``.
+
+    It takes no arguments, the name of a file, or OpenCV's settings in order or by their keywords, from ``_winSize``
+    to ``_signedGradient``. As in OpenCV, gamma correction is on with no arguments and off by default with any.
+
+    Examples
+    --------
+    >>> hog = HOGDescriptor()
+    >>> hog.setSVMDetector(hog.getDefaultPeopleDetector())
+    >>> hog.detectMultiScale(np.zeros((240, 320, 3), np.uint8), winStride=(8, 8), scale=1.05)
+    ((), ())
+    """
+
+    winSize, blockSize, blockStride, cellSize, nbins, derivAperture = map(_setting, Settings._fields[:6])
+    winSigma, histogramNormType, L2HysThreshold, gammaCorrection, nlevels, signedGradient = map(
+        _setting, Settings._fields[6:]
+    )
+
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        if "filename" in keywords or (args and isinstance(args[0], str | os.PathLike)):
+            self.load(*args, **keywords)
+            return
+        for name in keywords:
+            if name[:1] != "_" or name[1:] not in Settings._fields:
+                raise TypeError(f"the keywords are {', '.join('_' + key for key in Settings._fields)}; got {name}")
+        given = {name[1:]: value for name, value in keywords.items()}
+        self._become(Settings(*args, **given).checked() if args or given else Settings(gammaCorrection=True), ())
+
+    def _become(self, settings: Settings, vector: Any) -> None:
+        model, spec = settings.model(vector), settings.spec()  # either may raise, and then nothing has changed
+        self._settings, self._spec, self._model, self._vector_size = settings, spec, model, np.size(vector)
+        self._window, self._blocks = settings.window_shape, window_grid(spec, settings.window_shape)
+
+    @property
+    def svmDetector(self) -> Any:
+        """The detector's values as they were set, or ``()``."""
+        return self._model.to_opencv()[: self._vector_size] if self._model else ()
+
+    @staticmethod
+    def getDefaultPeopleDetector() -> NDArray[np.float32]:
+        """Return OpenCV's people weights for a 64x128 window, with the bias last."""
+        return opencv_vector("people")
+
+    @staticmethod
+    def getDaimlerPeopleDetector() -> NDArray[np.float32]:
+        """Return OpenCV's people weights for a 48x96 window, with the bias last."""
+        return opencv_vector("daimler")
+
+    def getDescriptorSize(self) -> int:
+        """Return the length of one window's descriptor."""
+        return math.prod(self._blocks) * self._spec.block_length
+
+    def getWinSigma(self) -> float:
+        """Return the width of the Gaussian over a block."""
+        return self._spec.effective_sigma
+
+    def checkDetectorSize(self) -> bool:
+        """Return whether the detector fits the descriptor, as one that was accepted does."""
+        return self._vector_size in (0, self.getDescriptorSize(), self.getDescriptorSize() + 1)
+
+    def setSVMDetector(self, svmdetector: Any) -> None:
+        """Set the weights, optionally followed by a bias. An empty array clears them; a refused one changes nothing."""
+        self._become(self._settings, () if svmdetector is None else to_host(svmdetector))
+
+    def save(self, filename: FilePath, objname: str = "") -> None:
+        """Write the settings and the detector as XML, YAML or JSON, by the extension."""
+        opencv_models.write(filename, self._settings, self.svmDetector, objname)
+
+    def load(self, filename: FilePath, objname: str = "") -> bool:
+        """Take the settings and the detector from a file's entry, by default the first. A failure raises."""
+        self._become(*opencv_models.read(filename, objname)[:2])
+        return True
+
+    def compute(
+        self, img: Any, winStride: Pair | None = None, padding: Pair | None = None, locations: Any = None
+    ) -> Any:
+        """Return the descriptors of all windows, or of those at (x, y) `locations`, as one flat float32 array."""
+        source, view = read_image(img)
+        grid = read_grid(winStride, padding, self._spec.cell_shape, self._spec.block_stride)
+        if locations is None or not len(corners := read_rows(locations, "locations", "x, y")[:, ::-1]):
+            return ordering.on_grid(source, view, self._spec, self._blocks, grid)
+        outside = corners[~grid.holds(corners, view.shape[1:3], self._window)]
+        if len(outside):
+            raise ValueError(
+                f"the window at location {tuple(outside[0, ::-1].tolist())} leaves the image, which is "
+                f"{view.shape[2]} wide and {view.shape[1]} high with a padding of {grid.padding[::-1]}"
+            )
+        return ordering.at_corners(source, view, self._spec, self._blocks, grid.padding, corners)
+
+    def computeGradient(
+        self,
+        img: Any,
+        grad: Any = None,
+        angleOfs: Any = None,
+        paddingTL: Pair | None = None,
+        paddingBR: Pair | None = None,
+    ) -> tuple[Any, Any]:
+        """Return each pixel's two float32 votes and their uint8 bins. `grad` and `angleOfs` are filled if they fit."""
+        source, view = read_image(img)
+        before, after = (
+            (0, 0) if size is None else arguments.pair(size, name, 0, MAX_PADDING)[::-1]
+            for size, name in ((paddingTL, "paddingTL"), (paddingBR, "paddingBR"))
+        )
+        return pixel_votes(source, view, self._spec, before, after, grad, angleOfs)
+
+    def detect(
+        self,
+        img: Any,
+        hitThreshold: float = 0.0,
+        winStride: Pair | None = None,
+        padding: Pair | None = None,
+        searchLocations: Any = None,
+    ) -> tuple[Any, Any]:
+        """Return the (x, y) corners and the scores of the hits at the image's own scale, or ``((), ())``."""
+        source, view = read_image(img)
+        grid = read_grid(winStride, padding, self._spec.cell_shape, self._spec.block_stride)
+        threshold = arguments.real(hitThreshold, "hitThreshold")
+        corners = read_rows(searchLocations, "searchLocations", "x, y")[:, ::-1]
+        if self._model is None:
+            return _NOTHING
+        if len(corners):
+            corners = corners[grid.holds(corners, view.shape[1:3], self._window)]
+            scores = self._scores_at(source, view, self._model, grid, corners)
+            corners, scores = corners[scores >= threshold], scores[scores >= threshold]
+        else:
+            (hits,) = scan(source, view, (view.shape[1:3],), [self._model], [threshold], *grid, _SAMPLING)
+            corners, scores = np.stack([hits.top, hits.left], axis=1), hits.margin.astype(np.float64)
+        return (corners[:, ::-1].astype(np.int32), scores) if len(scores) else _NOTHING
+
+    def _scores_at(self, source: Operand, view: View, model: Model, grid: WindowGrid, corners: Table) -> NDArray[Any]:
+        scores, some = np.empty(len(corners)), max(_SEARCHED_VALUES // self.getDescriptorSize(), 1)
+        for start in range(0, len(corners), some):
+            blocks = window_blocks(source, view, self._spec, self._blocks, grid.padding, corners[start : start + some])
+            scores[start : start + some] = to_host(score_windows(blocks.array, model)).ravel()
+        return scores
+
+    def detectMultiScale(
+        self,
+        img: Any,
+        hitThreshold: float = 0.0,
+        winStride: Pair | None = None,
+        padding: Pair | None = None,
+        scale: float = 1.05,
+        groupThreshold: float | None = None,
+        useMeanshiftGrouping: bool = False,
+        *,
+        finalThreshold: float | None = None,
+    ) -> tuple[Any, Any]:
+        """Return (x, y, width, height) windows grouped over all scales, and their weights, or ``((), ())``.
+
+        `groupThreshold` is 2 by default. `finalThreshold` is its name in older versions of OpenCV.
+        """
+        source, view = read_image(img)
+        grid = read_grid(winStride, padding, self._spec.block_stride, self._spec.block_stride)
+        if groupThreshold is not None and finalThreshold is not None:
+            raise TypeError("groupThreshold and finalThreshold are one argument; give either")
+        least = finalThreshold if groupThreshold is None else groupThreshold
+        least = 2.0 if least is None else arguments.real(least, "groupThreshold", -(2**31), 2**31)
+        by_density = arguments.flag(useMeanshiftGrouping, "useMeanshiftGrouping")
+        threshold, (rows, columns) = arguments.real(hitThreshold, "hitThreshold"), view.shape[1:3]
+        scales, levels = self._levels(rows, columns, arguments.real(scale, "scale", -1e9, 1e9))
+        if self._model is None:
+            return _NOTHING
+        (hits,) = scan(source, view, levels, [self._model], [threshold], *grid, _SAMPLING)
+        if not len(hits.margin):
+            return _NOTHING
+        boxes, weights = self._group(hits, np.array(scales)[hits.level], least, by_density)
+        corners = np.maximum(boxes[:, :2], 0)
+        sizes = np.minimum(boxes[:, :2] + boxes[:, 2:], (columns, rows)) - corners
+        visible = (sizes > 0).all(axis=1)
+        return (np.hstack([corners, sizes])[visible].astype(np.int32), weights[visible]) if visible.any() else _NOTHING
+
+    def _group(self, hits: Hits, scales: NDArray[Any], least: float, by_density: bool) -> tuple[Table, NDArray[Any]]:
+        windows = np.empty((len(scales), 4))
+        windows[:, 0], windows[:, 1], windows[:, 2:] = hits.left, hits.top, self._settings.winSize
+        candidates, scores = np.rint(windows * scales[:, None]).astype(np.int64), hits.margin.astype(np.float64)
+        if by_density:
+            return group_by_density(candidates, scores, scales, windows[0, 2:], least)
+        return group(candidates, scores, int(least))[:2]
+
+    def _levels(self, rows: int, columns: int, factor: float) -> tuple[list[float], tuple[Pair, ...]]:
+        scales, levels, most = [1.0], [(rows, columns)], self._settings.nlevels if factor > 1 else 1
+        while len(levels) < most:
+            scale = scales[-1] * factor  # a running product, whose rounding a power would not share
+            level = round(rows / scale), round(columns / scale)
+            if level[0] < self._window[0] or level[1] < self._window[1]:
+                break
+            scales.append(scale)
+            levels.append(level)
+        return scales, tuple(levels)

@@ -1,0 +1,133 @@
+"""OpenCV's XML, YAML and JSON files of a HOG detector, through ``cv2.FileStorage``."""
+
+import gzip
+import os
+import re
+import zlib
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import numpy as np
+
+from visionops.io.destinations import replacing
+from visionops.model import Model
+from visionops.opencv_settings import Settings
+
+FilePath = str | os.PathLike[str]
+
+FORMATS = (".xml", ".yml", ".yaml", ".json")
+MAX_CHARACTERS, MAX_MARKS = 2**28, 4000
+_TYPE = "opencv-object-detector-hog"
+# OpenCV skips this key, under which a Model keeps what OpenCV has no place for.
+_EXTRAS, _EXTRAS_VERSION = "visionops", 1
+
+
+def _cv2() -> Any:
+    try:
+        import cv2
+    except ImportError as error:
+        raise ImportError("OpenCV's model files need OpenCV 4 or 5: pip install opencv-python-headless") from error
+    return cv2
+
+
+def read(path: FilePath, name: str = "") -> tuple[Settings, Any, dict[str, Any]]:
+    """Return the settings, the detector's vector (which may be empty) and the options for a `Model`.
+
+    `name` picks an entry; the default is the first.
+    """
+    cv2, file = _cv2(), Path(path)
+    try:
+        storage = cv2.FileStorage(_text(file), cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+        node = storage.getNode(name) if name else storage.getFirstTopLevelNode()
+        if not node.isMap():
+            raise ValueError(f"it has no entry named {name!r}" if name else "it has no entry")
+        fields = _plain(node)
+        fields.setdefault("signedGradient", 0)  # older files lack it
+        missing = [key for key in Settings._fields if key not in fields]
+        if missing:
+            raise ValueError(f"it lacks {', '.join(missing)}")
+        settings = Settings(*(fields[key] for key in Settings._fields)).checked()
+        options = {"name": node.name(), **_read_extras(fields.get(_EXTRAS))}
+        vector = fields.get("SVMDetector") or []
+        settings.model(vector, **options)
+    except (
+        cv2.error,
+        EOFError,
+        gzip.BadGzipFile,
+        zlib.error,
+        KeyError,
+        RecursionError,
+        SystemError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ValueError(f"cannot read a HOG detector from {file}: {str(error).strip()}") from error
+    return settings, vector, options
+
+
+def _text(file: Path) -> str:
+    """OpenCV itself stumbles over a byte-order mark, and overflows its stack on deep nesting."""
+    with (gzip.open if file.suffix.lower() == ".gz" else open)(file, "rt", encoding="utf-8-sig") as stream:
+        text = stream.read(MAX_CHARACTERS + 1)
+    if len(text) > MAX_CHARACTERS or sum(map(text.count, ("<", "[", "{", ":", "- "))) > MAX_MARKS:
+        raise ValueError(f"it is past the limits of {MAX_CHARACTERS:,} characters and {MAX_MARKS:,} tags and keys")
+    return text
+
+
+def _plain(node: Any) -> Any:
+    if node.isMap():
+        return {key: _plain(node.getNode(key)) for key in node.keys()}  # noqa: SIM118
+    if node.isSeq():
+        return [_plain(node.at(index)) for index in range(node.size())]
+    return int(node.real()) if node.isInt() else node.real() if node.isReal() else node.string()
+
+
+def _read_extras(extras: Any) -> dict[str, Any]:
+    if extras is None:
+        return {}
+    if extras["version"] != _EXTRAS_VERSION:
+        raise ValueError(f"a newer visionops wrote it, in format {extras['version']}; upgrade visionops")
+    options = {key: extras[key] for key in ("class_id", "threshold", "min_height", "object_box") if key in extras}
+    return {**options, "name": unquote(str(extras["name"])[1:], errors="surrogatepass")}
+
+
+def write(path: FilePath, settings: Settings, vector: Any, name: str = "", model: Model | None = None) -> None:
+    """Write one entry, in the format that the extension names. The file is replaced only once it is complete."""
+    cv2, file = _cv2(), Path(path)
+    packed = file.suffix.lower() == ".gz"
+    plain = file.with_suffix("") if packed else file
+    if plain.suffix.lower() not in FORMATS:
+        raise ValueError(f"the file's name must end in one of {', '.join(FORMATS)}, or that and .gz; got {file.name}")
+    if name and not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII):
+        raise ValueError(f"objname must be letters, digits, '_' and '-', and start with a letter or '_'; got {name!r}")
+    fields = settings._replace(winSigma=settings.spec().effective_sigma)._asdict()
+    if len(vector):
+        fields["SVMDetector"] = np.asarray(vector).tolist()
+    if model:
+        # Quoted, and after a letter, the name is plain text in every format.
+        label = "_" + quote(model.name, safe="", errors="surrogatepass")
+        own = {key: getattr(model, key) for key in ("class_id", "threshold", "min_height", "object_box")}
+        fields[_EXTRAS] = {"version": _EXTRAS_VERSION, "name": label, **{k: v for k, v in own.items() if v is not None}}
+
+    storage = cv2.FileStorage(plain.suffix.lower(), cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
+
+    def put(key: str, value: Any, kind: str = "") -> None:
+        if not isinstance(value, dict | list | tuple):
+            storage.write(key, int(value) if isinstance(value, bool) else value)
+            return
+        is_map = isinstance(value, dict)
+        storage.startWriteStruct(key, cv2.FileNode_MAP if is_map else cv2.FileNode_SEQ | cv2.FileNode_FLOW, kind)
+        for inner, item in value.items() if isinstance(value, dict) else (("", item) for item in value):
+            put(inner, item)
+        storage.endWriteStruct()
+
+    put(name or re.sub(r"^(?![A-Za-z_])|[^\w-]", "_", plain.stem, flags=re.ASCII), fields, _TYPE)
+    # OpenCV writes large whole floats with no point, and would read them back as 32-bit integers.
+    text = re.sub(r"(?<=[\s>\[])-?\d{10,}(?=[\s,<\]])", _with_point, storage.releaseAndGetString()).encode()
+    with replacing(file) as output:
+        output.write(gzip.compress(text) if packed else text)
+
+
+def _with_point(number: re.Match[str]) -> str:
+    return number[0] if -(2**31) <= int(number[0]) < 2**31 else f"{number[0]}.0"
