@@ -18,7 +18,7 @@ from visionops.compat.opencv import HOGDescriptor
 GEOMETRIES = [
     (64, 16, 8, 8, 9),
     (64, 16, 8, 8, 18),
-    (64, 16, 8, 8, 180),
+    (64, 16, 8, 8, 120),
     (64, 16, 4, 8, 9),
     (64, 16, 16, 8, 9),
     (64, 8, 8, 8, 9),

@@ -17,12 +17,16 @@ def _votes(image, spec, padding, mode):
     channel[:, tail:] = energy.shape[2] - 1 - energy[:, tail:, ::-1].argmax(axis=2)
     dx, dy, energy = (np.take_along_axis(a, channel[..., None], 2)[..., 0].astype(float) for a in (dx, dy, energy))
 
-    t = np.minimum(abs(dx), abs(dy)) / (np.maximum(abs(dx), abs(dy)) + 2.0**-52)
-    angle = sum(c * t ** (2 * power + 1) for power, c in enumerate(_ARCTANGENT))
-    angle = np.where(abs(dy) > abs(dx), np.pi / 2 - angle, angle)
-    angle = np.where(dx < 0, np.pi - angle, angle)
-    angle = np.where(dy < 0, 2 * np.pi - angle, angle)
-    position = angle * spec.bins / (2 * np.pi if spec.signed else np.pi) - 0.5
+    # The angle is in degrees, and rounded to float32 after each step.
+    single = np.float32
+    t = single(np.minimum(abs(dx), abs(dy)) / (np.maximum(abs(dx), abs(dy)) + 2.0**-52))
+    angle = np.zeros_like(t)
+    for term in _ARCTANGENT[::-1]:
+        angle = single(angle.astype(float) * (t * t) + single(term) * single(180 / np.pi))
+    angle = np.where(abs(dy) > abs(dx), 90 - angle * t, angle * t)
+    angle = np.where(dx < 0, 180 - angle, angle)
+    angle = np.where(dy < 0, 360 - angle, angle)
+    position = angle * single(np.pi / 180) * single(spec.bins / (2 * np.pi if spec.signed else np.pi)) - 0.5
     lower, share = np.floor(position).astype(int), (position % 1)[..., None]
     one_hot = np.eye(spec.bins)
     return np.sqrt(energy)[..., None] * (

@@ -70,6 +70,13 @@ def test_any_descriptor(fast_device, cv2, data):
     assert_allclose(fast_device.get(found), expected, atol=BLOCK_TOLERANCE, rtol=0, strict=True)
 
 
+@pytest.mark.parametrize("bins", [24, 25, 128])  # beyond 128, cv2's own bins are wrong
+def test_many_bins(fast_device, cv2, photo, bins):
+    settings = ((16, 16), (16, 16), (8, 8), (8, 8), bins)
+    found = fast_device.get(HOGDescriptor(*settings).compute(fast_device.put(photo)))
+    assert_allclose(found, cv2.HOGDescriptor(*settings).compute(photo), atol=BLOCK_TOLERANCE, rtol=0)
+
+
 def test_descriptor_order(device, rng):
     image = rng.integers(0, 256, (24, 32), np.uint8)
     blocks = reference.hog_blocks(image, vo.HogSpec(gamma=False)).reshape(2, 3, 2, 2, 9)

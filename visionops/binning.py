@@ -1,7 +1,7 @@
 """Which bin and which channel scikit-image's HOG picks for a gradient, to the last bit, on either device.
 
 scikit-image compares a float64 arctangent with the bins' edges, and real images are full of gradients on an edge.
-No two maths libraries round alike there. So a rough angle only picks the nearest edge, and an exact cross product
+No two maths libraries round alike there. So where a rough angle is close to an edge, an exact cross product
 says on which side of it the correctly rounded arctangent would fall.
 """
 
@@ -24,6 +24,7 @@ BAD_PIXELS = (
 )
 
 _BITS = 160
+_CLOSE = np.float32(0.02 / 180)  # of a half turn: twice the error of the rough angle
 _HALF, _QUARTER, _ONE = np.float32(0.5), np.float32(0.25), np.float32(1)
 
 
@@ -89,16 +90,19 @@ def compile_rules(jit: Callable[..., Any], arctangent: Any, multiply: Any, fma: 
 
     @jit
     def measure(dx: Any, dy: Any, bins: int) -> tuple[Any, Any]:
-        """Return the magnitude, and the row of `edge_table` for the nearest edge."""
+        """Return the magnitude and the bin or, close to an edge, the complement of its row in `edge_table`."""
         across, down = abs(dx), abs(dy)
         longer, shorter = (down, across) if down > across else (across, down)
         slope = np.float32(shorter / longer) if longer > 0 else np.float32(0)
         turns = _QUARTER - arctangent(slope) if down > across else arctangent(slope)
         turns = _HALF - turns if (dx < 0) != (dy < 0) else turns
-        # NaN fails this test, which keeps it within the table.
-        edge = np.int32(turns * np.float32(2 * bins) + _HALF) if turns >= 0 else np.int32(0)
+        # Level gradients are in bin 0. NaN fails this test too, which keeps it within the histogram.
+        position = turns * np.float32(2 * bins) if (turns >= 0) & (down > 0) else _HALF
+        edge = np.int32(position + _HALF)
+        close = abs(position - np.float32(edge)) < _CLOSE * np.float32(bins)
+        row = np.int32(edge + (bins + 1 if dy < 0 else 0))
         magnitude = np.float32(longer) * np.float32(math.sqrt(slope * slope + _ONE))
-        return magnitude, np.int32(edge + (bins + 1 if dy < 0 else 0))
+        return magnitude, np.int32(~row) if close else np.int32(position)
 
     @jit
     def settle(dx: Any, dy: Any, row: int, bins: int, edges: Any) -> int:

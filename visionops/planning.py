@@ -79,7 +79,7 @@ def windows_lie_apart(spec: HogSpec, window_blocks: Pair, stride: Pair, counts: 
         """In about the time of a pixel's gradient."""
         return math.prod(spec.extent(grid)) + math.prod(grid) * (spec.block_length + math.prod(spec.block_shape) // 8)
 
-    return rows * columns * (cost(spec, window_blocks) * 3 // 2 + _PIECE_COST) < cost(fine, (shared[0], shared[1]))
+    return rows * columns * (cost(spec, window_blocks) + _PIECE_COST) < cost(fine, (shared[0], shared[1]))
 
 
 @functools.lru_cache(maxsize=64)

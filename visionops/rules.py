@@ -32,6 +32,7 @@ HIGHEST_FLOAT_PIXEL = 1.5
 _ARCTANGENT = (0.9997878412794807, -0.3258083974640975, 0.1555786518463281, -0.04432655554792128)
 _C1, _C3, _C5, _C7 = (np.float32(term / (2 * math.pi)) for term in _ARCTANGENT)
 _D1, _D3, _D5, _D7 = (np.float32(term) * np.float32(180 / math.pi) for term in _ARCTANGENT)
+MANY_BINS = 25
 _RADIANS = np.float32(math.pi / 180)
 
 
@@ -57,31 +58,30 @@ def bin_scale(spec: HogSpec) -> float:
     return spec.bins / (2 * math.pi if spec.signed else math.pi)
 
 
-def vote_splitter(fma: Any) -> Callable[..., tuple[Any, Any, Any, Any]]:
-    """Return OpenCV's own steps from a gradient to two votes and two bins, given a device's fused multiply-add.
+def position_finder(fma: Any) -> Callable[..., Any]:
+    """Return OpenCV's own steps from a gradient to a position in bins, given a device's fused multiply-add.
 
-    Blocks do not need them, but on a bin's centre the last bit decides which pair of bins is named.
+    Their rounding shows in blocks only with `MANY_BINS`. On a bin's centre it also decides which two bins are named.
     """
 
-    def split_vote(dx: Any, dy: Any, energy: Any, scale: Any, bins: int) -> tuple[Any, Any, Any, Any]:
+    def opencv_position(dx: Any, dy: Any, scale: Any) -> Any:
         across, down, zero = abs(dx), abs(dy), np.float32(0)
         t = min(across, down) / (max(across, down) + np.float32(2.0**-52))
         angle = fma(fma(fma(fma(t * t, _D7, _D5), t * t, _D3), t * t, _D1), t, zero)
         angle = np.float32(90) - angle if down > across else angle
         angle = np.float32(180) - angle if dx < 0 else angle
         angle = np.float32(360) - angle if dy < 0 else angle
-        position = fma(angle * _RADIANS, scale, zero) - np.float32(0.5)
-        slot = np.int32(-1) if position < 0 else np.int32(position)
-        share, magnitude = position - np.float32(slot), np.float32(math.sqrt(energy))
-        slot = np.int32(slot + bins if slot < 0 else slot - bins if slot >= bins else slot)
-        return (
-            magnitude * (np.float32(1) - share),
-            magnitude * share,
-            slot,
-            np.int32(slot + 1 if slot + 1 < bins else 0),
-        )
+        return fma(angle * _RADIANS, scale, zero) - np.float32(0.5)
 
-    return split_vote
+    return opencv_position
+
+
+def split_vote(position: Any, energy: Any, bins: int) -> tuple[Any, Any, Any, Any]:
+    """Return a gradient's two votes and their two bins."""
+    slot = np.int32(position) if position >= 0 else np.int32(-1)
+    share, magnitude = position - np.float32(slot), np.float32(math.sqrt(energy))
+    slot = np.int32(slot + bins if slot < 0 else slot - bins if slot >= bins else slot)
+    return magnitude * (np.float32(1) - share), magnitude * share, slot, np.int32(slot + 1 if slot + 1 < bins else 0)
 
 
 def border_run(index: int, length: int, border: int) -> tuple[int, int, int]:

@@ -8,7 +8,7 @@ from numba import prange
 from visionops import rules
 from visionops.binning import EPSILON
 from visionops.cpu.access import item, load, store
-from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_near, next_worker, workers_for
+from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_near, next_worker, scratch, workers_for
 from visionops.cpu.simd import LANES, cast, lane_sum, minimum, splat, sqrt
 from visionops.spec import NORMS, HogSpec
 
@@ -21,7 +21,7 @@ def cell_blocks(cells: Array, spec: HogSpec, out: Array) -> None:
         [*cells.shape[1:], *out.shape[1:3], *spec.cells, *spec.cell_stride, NORMS.index(spec.norm)], np.int64
     )
     workers = workers_for(out.size // _TASK_VALUES)
-    blocks = np.empty((workers, spec.block_length + 1024), np.float32)
+    blocks = scratch(workers, spec.block_length + LANES)
     _blocks(workers, cells.ravel(), job, spec.clip, blocks, out.ravel())
 
 

@@ -8,7 +8,7 @@ from numba import prange
 from visionops import binning, dtypes, rules
 from visionops.cpu.access import item, store
 from visionops.cpu.gather import span
-from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, workers_for
+from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
 from visionops.cpu.simd import fused
 from visionops.spec import HogSpec
 
@@ -21,7 +21,6 @@ def _multiply(a: float, b: float) -> float:
 strength, measure, settle = binning.compile_rules(helper, helper(rules.arctangent), _multiply, fused)
 
 _TASK_PIXELS = 1 << 15
-_GAP = 1024  # items between the scratch rows of workers, so that they share no cache lines
 
 
 def cell_histograms(images: Array, spec: HogSpec, out: Array) -> None:
@@ -34,12 +33,12 @@ def cell_histograms(images: Array, spec: HogSpec, out: Array) -> None:
     job = np.array([*images.shape, origin, *strides, *spec.cell_shape, spec.bins, band], np.int64)
     workers = workers_for(math.prod(images.shape[:3]) // _TASK_PIXELS)
     invalid = np.zeros(1, np.bool_)
-    scratch = (
-        np.empty((workers, columns + out.shape[2] * (spec.bins + 1) + _GAP), np.float32),
-        np.empty((workers, columns + _GAP), np.int32),
-        np.empty((workers, (3 * channels + 3) * columns + _GAP), real),
+    buffers = (
+        scratch(workers, columns + out.shape[2] * (spec.bins + 1)),
+        scratch(workers, columns, np.int32),
+        scratch(workers, (3 * channels + 3) * columns + 2, real),
     )
-    _cells(workers, pixels, job, spec.gamma, exact, binning.edge_table(spec.bins), invalid, out.ravel(), *scratch)
+    _cells(workers, pixels, job, spec.gamma, exact, binning.edge_table(spec.bins), invalid, out.ravel(), *buffers)
     if invalid[0]:
         raise ValueError(binning.BAD_PIXELS)
 
@@ -76,7 +75,7 @@ def _work(
     invalid: Array,
     out: Array,
     singles: Array,
-    nearest: Array,
+    codes: Array,
     reals: Array,
 ) -> None:
     images, rows, columns, channels = job[0], job[1], job[2], job[3]
@@ -101,12 +100,15 @@ def _work(
                 slots = 1 + above % 3 * size, 1 + y % 3 * size, 1 + below % 3 * size
                 _gradients(ring, slots, columns, channels, exact, dx, dy, best)
                 for x in range(columns):
-                    magnitudes[x], nearest[x] = measure(dx[x], dy[x], bins)
+                    magnitudes[x], codes[x] = measure(dx[x], dy[x], bins)
                 # Going across the cells first keeps successive sums independent.
                 for within in range(width):
                     for cell in range(cell_columns):
                         x = cell * width + within
-                        at = cell * (bins + 1) + settle(item(dx, x), item(dy, x), item(nearest, x), bins, edges)
+                        slot = item(codes, x)
+                        if slot < 0:
+                            slot = settle(item(dx, x), item(dy, x), ~slot, bins, edges)
+                        at = cell * (bins + 1) + slot
                         store(sums, at, item(sums, at) + item(magnitudes, x))
             area, start = np.float32(height * width), (image * cell_rows + cell_row) * cell_columns
             for cell in range(cell_columns):

@@ -20,7 +20,7 @@ _BATCH_BYTES = 2 << 10
 _BUFFER_PITCH = 32 << 10  # any closer, and one core's prefetcher takes lines from the next
 _AHEAD_BYTES = 4 << 10
 _SHORT_ROW = 32
-_MOST_LISTED = 1024
+_LEAST_LISTED, _MOST_LISTED = 256, 1024
 _CONSTANT = -(2**62)
 _UNLISTED = np.empty(0, np.int64)
 
@@ -43,7 +43,7 @@ def gather(x: Array, dtype: DType, mapping: Mapping, fill: Array, out: Array, fr
     """
     words, origin = span(x, dtype)
     size, offset, listed, buffers, workers = out.nbytes, mapping.offset, _UNLISTED, out, 1
-    if size >= _TASK_BYTES:
+    if len(out) >= _LEAST_LISTED:
         (mapping, listed), workers = _list_short_rows(mapping), workers_for(size // _TASK_BYTES)
         if size >= _STREAMED_BYTES and not fresh:
             buffers = np.empty(workers * _BUFFER_PITCH // out.itemsize, out.dtype)

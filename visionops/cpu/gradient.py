@@ -3,12 +3,27 @@
 import numpy as np
 
 from visionops import rules
-from visionops.cpu.access import load, store
+from visionops.cpu.access import item, load, store
 from visionops.cpu.kernel import Array, helper
 from visionops.cpu.sampling import Columns, blend_channels, blend_grey
-from visionops.cpu.simd import LANES, Vec, absolute, floor, fma, lane_numbers, maximum, minimum, select, splat, sqrt
+from visionops.cpu.simd import (
+    LANES,
+    Vec,
+    absolute,
+    floor,
+    fma,
+    fused,
+    lane_numbers,
+    maximum,
+    minimum,
+    select,
+    splat,
+    sqrt,
+)
 
 arctangent = helper(rules.arctangent)
+opencv_position = helper(rules.position_finder(fused))
+split_vote = helper(rules.split_vote)
 
 _Gradient = tuple[Vec, Vec, Vec]
 
@@ -33,6 +48,8 @@ def sample_row(
         return
     if columns.depth == 2 and rounded and gamma:  # OpenCV's default, with its choices made outside the loop
         _sample_colour(line, columns, 2, True, True, ring, row)
+    elif columns.unscaled and not rounded:
+        _sample_colour(line, columns, 1, False, gamma, ring, row)
     else:
         _sample_colour(line, columns, columns.depth, rounded, gamma, ring, row)
 
@@ -124,3 +141,16 @@ def split_votes(gradients: Array, count: int, bins: int, signed: bool, votes: Ar
         # The clamp keeps even a NaN within the histogram.
         first = minimum(maximum(select(below < 0.0, below + period, below), 0.0), last)
         store(slots, row * count + x, first * 4.0)
+
+
+@helper
+def split_votes_exactly(
+    gradients: Array, count: int, bins: int, scale: float, votes: Array, slots: Array, row: int
+) -> None:
+    """Do what `fold_to_octant` and `split_votes` do, by OpenCV's own slower steps."""
+    for x in range(count):
+        position = opencv_position(item(gradients, x), item(gradients, count + x), np.float32(scale))
+        lower, upper, slot, _ = split_vote(position, item(gradients, 2 * count + x), bins)
+        store(votes, 2 * row * count + x, lower)
+        store(votes, (2 * row + 1) * count + x, upper)
+        store(slots, row * count + x, 4 * slot)

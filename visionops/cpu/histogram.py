@@ -39,6 +39,7 @@ class Layout(NamedTuple):
     signed: bool
     gamma: bool
     clip: float
+    scale: float  # bins in a radian
 
 
 class Weights(NamedTuple):
@@ -78,6 +79,7 @@ def lay_out(spec: HogSpec) -> tuple[Layout, Weights]:
         spec.signed,
         spec.gamma,
         spec.clip,
+        rules.bin_scale(spec),
     )
     down = np.tile(down.reshape(groups, TARGETS, band_rows).swapaxes(1, 2), 2)
     return layout, Weights(down.ravel(), targets.ravel(), across.ravel(), reach.astype(np.int64).ravel())

@@ -10,6 +10,7 @@ from numba import prange
 
 from visionops import pyramid, rules
 from visionops.cpu import gradient, histogram, sampling
+from visionops.cpu.access import items_to_line
 from visionops.cpu.histogram import TARGETS, Layout, Weights
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
 from visionops.cpu.pixels import packed
@@ -135,8 +136,21 @@ def _blocks(
     """A task is one tile of one piece of one image."""
     for _ in prange(workers):
         worker = next_worker(queue)
-        weights = Weights(down, targets, across, reach)
-        _work(queue, pixels, pieces, starts, weights, job, layout, rule, room, floats[worker], integers[worker], out)
+        weights, own = Weights(down, targets, across, reach), floats[worker]
+        _work(
+            queue,
+            pixels,
+            pieces,
+            starts,
+            weights,
+            job,
+            layout,
+            rule,
+            room,
+            own[items_to_line(own, 0) :],
+            integers[worker],
+            out,
+        )
 
 
 @helper
@@ -183,8 +197,13 @@ def _work(
                 sampled = y + 3
                 tie = piece.tie_column - tile.left
                 gradient.strongest_gradients(ring, y, width, job.channels, tie, tile.pixels, gradients)
-                gradient.fold_to_octant(gradients, tile.pixels, layout.signed)
-                gradient.split_votes(gradients, tile.pixels, layout.bins, layout.signed, votes, slots, y - top)
+                if layout.bins >= rules.MANY_BINS:
+                    gradient.split_votes_exactly(
+                        gradients, tile.pixels, layout.bins, layout.scale, votes, slots, y - top
+                    )
+                else:
+                    gradient.fold_to_octant(gradients, tile.pixels, layout.signed)
+                    gradient.split_votes(gradients, tile.pixels, layout.bins, layout.signed, votes, slots, y - top)
             for block in range(0, tile.columns, LANES):
                 _accumulate(votes, slots, tile, band, rows, block, job, layout, weights, sums, spread, partial)
                 if band + 1 >= layout.depth:

@@ -24,6 +24,7 @@ Array = NDArray[Any]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _TASK, _WORKER, _SHARES = 0, 1, 2  # a queue holds these counters, the last once for each worker
+_GAP = 1024
 _INT64 = np.dtype(np.int64)
 # Compiled code allocates nothing, so it skips reference counting. All of it must: a caller that counted would
 # free the arrays that a helper returns.
@@ -107,7 +108,8 @@ class Routine:
         jit = numba.njit(parallel=parallel, nogil=True, **_OPTIONS)
         dispatcher = compile_variant(self._function, signature, jit, "cpu", target)
         dispatcher.disable_compile()
-        return dispatcher
+        # Typing the arguments of each call takes longer than a small kernel, so only checked runs do it.
+        return dispatcher if config.BOUNDSCHECK else dispatcher.overloads[signature].entry_point
 
 
 class Kernel(Routine):
@@ -160,9 +162,5 @@ def workers_for(tasks: int) -> int:
 
 
 def scratch(workers: int, length: int, dtype: Any = np.float32) -> Array:
-    """Return a row of at least `length` items for each worker, each on cache lines of its own."""
-    items = 64 // np.dtype(dtype).itemsize
-    length = -(-length // items) * items
-    raw = np.empty(workers * length + items, dtype)
-    start = -raw.__array_interface__["data"][0] % 64 // raw.itemsize
-    return raw[start : start + workers * length].reshape(workers, length)
+    """Return a row for each worker, with `length` items after its first cache line, and a gap before the next row."""
+    return np.empty((workers, length + _GAP), dtype)

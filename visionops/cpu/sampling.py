@@ -26,6 +26,7 @@ class Columns(NamedTuple):
     start: int  # the items of a source row that the line holds
     stop: int
     lead: int  # zeros before them, at which unused taps point: a zero weight alone would spread NaN
+    unscaled: bool
 
 
 def most_taps(source: int, target: int) -> int:
@@ -64,7 +65,7 @@ def plan_columns(
     lead = (channels + LANES - 1) // LANES * LANES
     for place in range(depth * width):
         offsets[place] = 0 if offsets[place] < 0 else lead + (offsets[place] - first) * channels
-    return Columns(offsets, weights, width, depth, first * channels, last * channels, lead)
+    return Columns(offsets, weights, width, depth, first * channels, last * channels, lead, source == target)
 
 
 @helper
@@ -128,6 +129,9 @@ def _added(pixels: Array, at: int, weight: Vec, sums: tuple[Vec, ...]) -> tuple[
 @helper
 def blend_grey(line: Array, columns: Columns, x: int) -> Vec:
     """Return eight output pixels from `x` on."""
+    first = item(columns.offsets, x)
+    if columns.unscaled and item(columns.offsets, x + LANES - 1) - first == LANES - 1:
+        return load(line, first)  # offsets then move by at most one, so these are a run
     total = load(columns.weights, x) * gather(line, columns.offsets, x)
     at = x
     for _ in range(columns.depth - 1):

@@ -12,7 +12,7 @@ import numpy as np
 
 from visionops import dtypes
 from visionops.cpu import softmax_columns, softmax_rows
-from visionops.cpu.kernel import Array, Kernel, workers_for
+from visionops.cpu.kernel import Array, Kernel, scratch, workers_for
 from visionops.cpu.simd import LANES
 from visionops.cpu.softmax_parts import APPLY, MEASURE
 
@@ -39,7 +39,7 @@ def softmax(x: Array, shape: tuple[int, int, int], log: bool, out: Array) -> Non
     x, out = x.ravel(), out.ravel()
     if stored is not x.dtype:
         x, out = x.view(stored), out.view(stored)
-    tiles = np.empty((workers, room), dtypes.carried(stored))
+    tiles = scratch(workers, room, dtypes.carried(stored))
     # For each line in hand or each part of one: its highest item, and the sum of exponentials below that.
     totals = np.empty(2 * lines * (parts if parts > 1 else workers))
     for phases in (MEASURE, APPLY) if parts > 1 else (MEASURE | APPLY,):
@@ -59,6 +59,6 @@ def _plan(outer: int, length: int, inner: int) -> _Plan:
     groups, chunks = -(-lines // width), -(-length * width // _TILE_ITEMS)
     parts = min(chunks, max(_ENOUGH_TASKS // groups, 1))
     some = max(_TASK_ITEMS // (width * length), 1)
-    room = (-(-length // chunks) + 5) * width + 64
+    room = (-(-length // chunks) + 5) * width
     held = width * (groups if parts > 1 else 1)
     return _Plan(kernel, -(-groups // some) * parts, parts, held, room, (length, inner, width, chunks, some))

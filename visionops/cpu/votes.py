@@ -6,13 +6,11 @@ from numba import prange
 from visionops import rules
 from visionops.cpu.access import item, store
 from visionops.cpu.copy import contiguous
-from visionops.cpu.gradient import strongest_gradients
+from visionops.cpu.gradient import opencv_position, split_vote, strongest_gradients
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_near, next_worker, scratch, workers_for
 from visionops.cpu.sampling import border_run
-from visionops.cpu.simd import LANES, fused
+from visionops.cpu.simd import LANES
 from visionops.spec import HogSpec
-
-split_vote = helper(rules.vote_splitter(fused))
 
 _TASK_ROWS = 32
 
@@ -70,7 +68,7 @@ def _work(
             for x in range(columns):
                 at = 2 * (y * columns + x)
                 dx, dy, energy = item(gradients, x), item(gradients, count + x), item(gradients, 2 * count + x)
-                lower, upper, slot, after = split_vote(dx, dy, energy, scale, bins)
+                lower, upper, slot, after = split_vote(opencv_position(dx, dy, scale), energy, bins)
                 store(votes, at, lower)
                 store(votes, at + 1, upper)
                 store(slots, at, slot)

@@ -76,9 +76,11 @@ def _votes_kernel(working: DType, exact: bool) -> Kernel:
             if rank > best:
                 dx, dy, best = across, below, rank
             at += channel_step
-        magnitude, nearest = measure(dx, dy, bins)
+        magnitude, slot = measure(dx, dy, bins)
+        if slot < 0:
+            slot = settle(dx, dy, ~slot, bins, edges)
         magnitudes[cuda.blockIdx.y * used + index] = magnitude if valid else float32(math.nan)
-        slots[cuda.blockIdx.y * used + index] = settle(dx, dy, nearest, bins, edges) if valid else 0
+        slots[cuda.blockIdx.y * used + index] = slot if valid else 0
 
     return votes
 

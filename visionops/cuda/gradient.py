@@ -13,6 +13,7 @@ from visionops.pyramid import PIECE_FIELDS, Grid
 from visionops.view import Pointer
 
 arctangent = device_function(rules.arctangent)
+opencv_position = device_function(rules.position_finder(libdevice.fmaf_rn))
 
 _DIVISION_GUARD = float32(2.0**-52)
 _THREADS = 256
@@ -93,13 +94,17 @@ def _difference(tile: Items, at: int) -> tuple[float32, float32, float32]:
 
 
 @device_function
-def _position(dx: float32, dy: float32, period: float32, turn: float32) -> float32:
+def _position(dx: float32, dy: float32, period: float32, turn: float32, scale: float32) -> float32:
     """Return the orientation in bins, from 0 at the centre of the first."""
-    across, down = abs(dx), abs(dy)
-    angle = arctangent(libdevice.fast_fdividef(min(across, down), max(across, down) + _DIVISION_GUARD))
-    angle = float32(0.25) - angle if down > across else angle
-    angle = float32(0.5) - angle if dx < float32(0) else angle
-    position = (period - angle * turn if dy < float32(0) else angle * turn) - float32(0.5)
+    if period >= float32(rules.MANY_BINS):
+        position = opencv_position(dx, dy, scale)
+        position = position - period if position >= period else position
+    else:
+        across, down = abs(dx), abs(dy)
+        angle = arctangent(libdevice.fast_fdividef(min(across, down), max(across, down) + _DIVISION_GUARD))
+        angle = float32(0.25) - angle if down > across else angle
+        angle = float32(0.5) - angle if dx < float32(0) else angle
+        position = (period - angle * turn if dy < float32(0) else angle * turn) - float32(0.5)
     position = position + period if position < float32(0) else position
     # The sum can round up to a whole period. The same test keeps a NaN within the histogram.
     return position if position < period else float32(0)
@@ -120,6 +125,7 @@ def _gradients(
     gamma: bool,
     period: float32,
     turn: float32,
+    scale: float32,
     image_pixels: int,
     magnitudes: Items,
     positions: Items,
@@ -168,7 +174,7 @@ def _gradients(
                 if (other > energy) | (late & (other == energy)):
                     dx, dy, energy = other_dx, other_dy, other
         magnitudes[out] = math.sqrt(energy)
-        positions[out] = _position(dx, dy, period, turn)
+        positions[out] = _position(dx, dy, period, turn, scale)
         out += _ROW_STEP * region.columns
         y = int32(y + _ROW_STEP)
 
@@ -189,7 +195,13 @@ def gradients(
     tables = (table, regions, layout.pieces, runs, weights)
     source = (rows * columns * channels, columns * channels, channels == 3)
     rounded = grid.sampling.resampling == rules.OPENCV_LINEAR
-    arithmetic = (rounded, spec.gamma, float(spec.bins), spec.bins * (1.0 if spec.signed else 2.0))
+    arithmetic = (
+        rounded,
+        spec.gamma,
+        float(spec.bins),
+        spec.bins * (1.0 if spec.signed else 2.0),
+        rules.bin_scale(spec),
+    )
     args = (pixels, *tables, *source, *arithmetic, layout.pixels, magnitudes, positions)
     _gradients.launch(work, (layout.gradient_tiles, images), _THREADS, *args)
     return magnitudes, positions

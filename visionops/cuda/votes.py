@@ -2,6 +2,7 @@
 
 from visionops import rules
 from visionops.cuda.copy import contiguous
+from visionops.cuda.gradient import opencv_position
 from visionops.cuda.indexing import divide, reciprocal
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel, libdevice
 from visionops.cuda.sampling import border_run
@@ -9,7 +10,7 @@ from visionops.cuda.scalars import float32, int32
 from visionops.spec import HogSpec
 from visionops.view import DeviceView
 
-split_vote = device_function(rules.vote_splitter(libdevice.fmaf_rn))
+split_vote = device_function(rules.split_vote)
 
 _THREADS = 256
 
@@ -57,7 +58,7 @@ def _split_votes(
         if other > energy or (late and other == energy):
             dx, dy, energy = across, down, other
     votes[2 * index], votes[2 * index + 1], slots[2 * index], slots[2 * index + 1] = split_vote(
-        dx, dy, energy, scale, bins
+        opencv_position(dx, dy, scale), energy, bins
     )
 
 

@@ -82,17 +82,8 @@ def _describe(images: Any, spec: HogSpec, channel_axis: ChannelAxis, out: Any, f
     return produce(source, out, shape, np.float32, fill, may_fail=view.dtype.kind == "f" and not source.on_gpu)
 
 
-def grid_blocks(source: Operand, image: View, spec: HogSpec, padding: Pair) -> Operand:
-    """Return (1, rows, columns, n) blocks for a (1, rows, columns, channels) image, mirrored outward by `padding`."""
-    rows, columns = size = image.shape[1:3]
-    grid = spec.block_grid((rows + 2 * padding[0], columns + 2 * padding[1]))
-    blocks = source.empty((1, *grid, spec.block_length), np.float32)
-    source.backend.hog_blocks(image, *planning.image_grids(size, spec, padding, source.backend.BUDGET), blocks.view)
-    return blocks
-
-
 def window_blocks(source: Operand, image: View, spec: HogSpec, shape: Pair, padding: Pair, corners: Table) -> Operand:
-    """Return (N, *shape, n) blocks for the windows of such an image whose (top, left) `corners` are given."""
+    """Return (N, *shape, n) blocks for the windows of a (1, rows, columns, channels) image at (top, left) `corners`."""
     blocks = source.empty((len(corners), *shape, spec.block_length), np.float32)
     grids = planning.window_grids(image.shape[1:3], spec, shape, padding, corners, source.backend.BUDGET)
     source.backend.hog_blocks(image, grids, 1, blocks.view)

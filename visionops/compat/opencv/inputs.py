@@ -7,8 +7,7 @@ import numpy as np
 
 from visionops import arguments, dtypes
 from visionops.arguments import Pair
-from visionops.ops.arrays import Operand, View, operand
-from visionops.ops.images import photos
+from visionops.ops.arrays import Operand, View, operand, restride
 from visionops.pyramid import MAX_SIDE, Table
 
 MAX_PADDING = 2**16
@@ -35,10 +34,15 @@ def read_image(image: Any) -> tuple[Operand, View]:
         raise TypeError(f"img must be a uint8 array, got {'None' if image is None else dtypes.name(source.view.dtype)}")
     if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or 0 in shape:
         raise ValueError(f"img must be shaped (rows, columns) or (rows, columns, 1 or 3) and not empty, got {shape}")
-    return source, photos(source, False, "img")
+    if max(shape) > MAX_SIDE:
+        raise ValueError(f"img may be at most {MAX_SIDE} pixels a side, got {shape}")
+    strides = source.view.strides
+    return source, restride(source.view, (1, *shape, 1)[:4], (0, *strides, 1)[:4])
 
 
 def read_grid(stride: Pair | None, padding: Pair | None, default: Pair, block_stride: Pair) -> WindowGrid:
+    if stride is None and padding is None:
+        return WindowGrid(default, (0, 0))
     unset = stride is None or arguments.pair(stride, "winStride", 0) == (0, 0)
     steps = default if unset else arguments.pair(stride, "winStride", highest=MAX_SIDE)[::-1]
     asked = (0, 0) if padding is None else arguments.pair(padding, "padding", -(2**31), MAX_PADDING)[::-1]

@@ -1,26 +1,45 @@
 """Blocks put in OpenCV's order: windows along a row first, but blocks and cells down a column first."""
 
+import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from visionops import arguments, planning
 from visionops.arguments import Pair, size_text
-from visionops.axes import map_axes
+from visionops.axes import Mapping, map_axes
 from visionops.compat.opencv.inputs import WindowGrid
 from visionops.ops.arrays import Operand, View
-from visionops.ops.hog import grid_blocks, window_blocks
-from visionops.ops.outputs import produce
-from visionops.pyramid import Table
+from visionops.ops.hog import window_blocks
+from visionops.pyramid import Budget, Grid, Table
 from visionops.spec import HogSpec
 
 _ITEM = 4
 
 
+class _Plan(NamedTuple):
+    grids: tuple[Grid, ...]  # none where each window is made on its own
+    counts: Pair  # of windows
+    moves: tuple[Mapping, ...]  # from the blocks to the result
+
+
 def on_grid(source: Operand, view: View, spec: HogSpec, blocks: Pair, grid: WindowGrid) -> Any:
     """Return the descriptors of all windows of `blocks` blocks, end to end."""
-    window, padded = spec.extent(blocks), grid.padded(view.shape[1:3])
+    grids, counts, moves = _plan(view.shape[1:3], spec, blocks, grid, source.backend.BUDGET)
+    if not grids:
+        corners = np.indices(counts).reshape(2, -1).T * grid.stride - grid.padding
+        return at_corners(source, view, spec, blocks, grid.padding, corners)
+    values = source.empty((grids[0].blocks * spec.block_length,), np.float32)
+    source.backend.hog_blocks(view, grids, 1, values.view)
+    for mapping in moves:
+        values = _moved(source, values, mapping)
+    return values.array
+
+
+@functools.lru_cache(maxsize=64)
+def _plan(size: Pair, spec: HogSpec, blocks: Pair, grid: WindowGrid, budget: Budget) -> _Plan:
+    window, padded = spec.extent(blocks), grid.padded(size)
     if padded[0] < window[0] or padded[1] < window[1]:
         raise ValueError(
             f"img must hold a window of {size_text(window)} pixels (rows x columns), "
@@ -28,33 +47,42 @@ def on_grid(source: Operand, view: View, spec: HogSpec, blocks: Pair, grid: Wind
         )
     rows, columns = ((padded[axis] - window[axis]) // grid.stride[axis] + 1 for axis in (0, 1))
     arguments.shape((rows, columns, *blocks, spec.block_length), _ITEM)
-    if planning.windows_lie_apart(spec, blocks, grid.stride, (rows, columns)):
-        corners = np.indices((rows, columns)).reshape(2, -1).T * grid.stride - grid.padding
-        return at_corners(source, view, spec, blocks, grid.padding, corners)
+    # A lone window has no stride to meet.
+    stride = [grid.stride[axis] if count > 1 else spec.block_stride[axis] for axis, count in enumerate((rows, columns))]
+    if planning.windows_lie_apart(spec, blocks, (stride[0], stride[1]), (rows, columns)):
+        return _Plan((), (rows, columns), ())
 
-    fine, (step, dilation) = planning.common_pitch(spec, grid.stride)
-    made = grid_blocks(source, view, fine, grid.padding)
-    _, height, width, length = made.view.shape
-    # Turned once, the blocks down a window's column are one run of memory.
-    turned = source.empty((width, height, length), np.float32)
-    _turn(source, made.view, spec, turned.view)
-    row, column = length * _ITEM, height * length * _ITEM
-    shape = (rows, columns, blocks[1], blocks[0], length)
-    mapping = map_axes(shape, (row * step[0], column * step[1], column * dilation[1], row * dilation[0], _ITEM), _ITEM)
-    return produce(
-        source, None, (math.prod(shape),), np.float32, lambda out: source.backend.const(turned.view, mapping, out)
-    )
+    fine, (step, dilation) = planning.common_pitch(spec, (stride[0], stride[1]))
+    grids, (height, width) = planning.image_grids(size, fine, grid.padding, budget)[0], fine.block_grid(padded)
+    row, column, moves = width, 1, []
+    shape, within = _cells_by_column(spec)
+    if rows * columns * math.prod(blocks) > 4 * height * width:
+        # Turned once, the blocks down a window's column are one run of memory.
+        moves.append(_turning(1, (height, width), spec))
+        row, column, shape, within = 1, height, (spec.block_length,), (_ITEM,)
+    apart = (row * step[0], column * step[1], column * dilation[1], row * dilation[0])
+    strides = (*(count * spec.block_length * _ITEM for count in apart), *within)
+    moves.append(map_axes((rows, columns, *blocks[::-1], *shape), strides, _ITEM))
+    return _Plan(grids, (rows, columns), tuple(moves))
 
 
 def at_corners(source: Operand, view: View, spec: HogSpec, blocks: Pair, padding: Pair, corners: Table) -> Any:
     """Return the descriptors of the windows whose (top, left) `corners` are given, end to end."""
     made = window_blocks(source, view, spec, blocks, padding, corners)
-    return produce(source, None, (made.view.size,), np.float32, lambda out: _turn(source, made.view, spec, out))
+    return _moved(source, made, _turning(len(corners), blocks, spec)).array
 
 
-def _turn(source: Operand, grids: View, spec: HogSpec, out: View) -> None:
-    """Swap rows and columns, of the blocks in contiguous (N, rows, columns, n) `grids` and of the cells in each."""
-    count, rows, columns, length = grids.shape
-    shape = (count, columns, rows, *spec.cells[::-1], spec.bins)
-    items = (rows * columns * length, length, columns * length, spec.bins, spec.cells[1] * spec.bins, 1)
-    source.backend.const(grids, map_axes(shape, tuple([_ITEM * step for step in items]), _ITEM), out)
+def _cells_by_column(spec: HogSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return (*spec.cells[::-1], spec.bins), (spec.bins * _ITEM, spec.cells[1] * spec.bins * _ITEM, _ITEM)
+
+
+def _turning(count: int, grid: Pair, spec: HogSpec) -> Mapping:
+    """Swap rows and columns, of the blocks in `count` grids and of the cells in each block."""
+    (rows, columns), block, (shape, within) = grid, spec.block_length * _ITEM, _cells_by_column(spec)
+    return map_axes((count, columns, rows, *shape), (rows * columns * block, block, columns * block, *within), _ITEM)
+
+
+def _moved(source: Operand, values: Operand, mapping: Mapping) -> Operand:
+    moved = source.empty((mapping.size,), np.float32)
+    source.backend.const(values.view, mapping, moved.view)
+    return moved
