@@ -70,11 +70,16 @@ def test_any_descriptor(fast_device, cv2, data):
     assert_allclose(fast_device.get(found), expected, atol=BLOCK_TOLERANCE, rtol=0, strict=True)
 
 
-@pytest.mark.parametrize("bins", [24, 25, 128])  # beyond 128, cv2's own bins are wrong
-def test_many_bins(fast_device, cv2, photo, bins):
-    settings = ((16, 16), (16, 16), (8, 8), (8, 8), bins)
-    found = fast_device.get(HOGDescriptor(*settings).compute(fast_device.put(photo)))
-    assert_allclose(found, cv2.HOGDescriptor(*settings).compute(photo), atol=BLOCK_TOLERANCE, rtol=0)
+@pytest.mark.parametrize(
+    ("block", "cell", "bins"),
+    [(16, 8, 9), (8, 4, 9), (16, 8, 18), (16, 8, 128), (2, 1, 9), (8, 8, 9)],  # beyond 128, cv2's bins are wrong
+)
+def test_ramps_whose_rounding_errors_all_add_up(fast_device, cv2, block, cell, bins):
+    y, x = np.mgrid[-12:12, -12:12]
+    ramps = np.block([[128 + a * x + b * y for a in np.arange(-8, 8, 0.5)] for b in np.arange(-8, 8, 0.5)])
+    image, settings = ramps.clip(0, 255).astype(np.uint8), (*[(block, block)] * 3, (cell, cell), bins)
+    found = fast_device.get(HOGDescriptor(*settings).compute(fast_device.put(image)))
+    assert_allclose(found, cv2.HOGDescriptor(*settings).compute(image), atol=BLOCK_TOLERANCE, rtol=0)
 
 
 def test_descriptor_order(device, rng):

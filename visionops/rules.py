@@ -32,7 +32,6 @@ HIGHEST_FLOAT_PIXEL = 1.5
 _ARCTANGENT = (0.9997878412794807, -0.3258083974640975, 0.1555786518463281, -0.04432655554792128)
 _C1, _C3, _C5, _C7 = (np.float32(term / (2 * math.pi)) for term in _ARCTANGENT)
 _D1, _D3, _D5, _D7 = (np.float32(term) * np.float32(180 / math.pi) for term in _ARCTANGENT)
-MANY_BINS = 25
 _RADIANS = np.float32(math.pi / 180)
 
 
@@ -58,10 +57,15 @@ def bin_scale(spec: HogSpec) -> float:
     return spec.bins / (2 * math.pi if spec.signed else math.pi)
 
 
+def rounding_shows(spec: HogSpec) -> bool:
+    """Whether a quicker angle than `position_finder`'s could move a block by 1e-5, as with narrow bins or few cells."""
+    return spec.bins > (18 if spec.signed else 9) or min(spec.cells) < 2 or min(spec.cell_shape) < 4
+
+
 def position_finder(fma: Any) -> Callable[..., Any]:
     """Return OpenCV's own steps from a gradient to a position in bins, given a device's fused multiply-add.
 
-    Their rounding shows in blocks only with `MANY_BINS`. On a bin's centre it also decides which two bins are named.
+    On a bin's centre their rounding decides which two bins are named.
     """
 
     def opencv_position(dx: Any, dy: Any, scale: Any) -> Any:
@@ -76,12 +80,13 @@ def position_finder(fma: Any) -> Callable[..., Any]:
     return opencv_position
 
 
-def split_vote(position: Any, energy: Any, bins: int) -> tuple[Any, Any, Any, Any]:
+def split_vote(position: Any, energy: Any, bins: Any) -> tuple[Any, Any, Any, Any]:
     """Return a gradient's two votes and their two bins."""
-    slot = np.int32(position) if position >= 0 else np.int32(-1)
+    slot, bins = np.int32(position) if position >= 0 else np.int32(-1), np.int32(bins)
     share, magnitude = position - np.float32(slot), np.float32(math.sqrt(energy))
-    slot = np.int32(slot + bins if slot < 0 else slot - bins if slot >= bins else slot)
-    return magnitude * (np.float32(1) - share), magnitude * share, slot, np.int32(slot + 1 if slot + 1 < bins else 0)
+    slot = np.int32(slot + (bins if slot < 0 else np.int32(0)) - (bins if slot >= bins else np.int32(0)))
+    after = np.int32(slot + 1)
+    return magnitude * (np.float32(1) - share), magnitude * share, slot, after if after < bins else np.int32(0)
 
 
 def border_run(index: int, length: int, border: int) -> tuple[int, int, int]:

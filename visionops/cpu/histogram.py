@@ -39,6 +39,7 @@ class Layout(NamedTuple):
     signed: bool
     gamma: bool
     clip: float
+    exact: bool  # whether angles take OpenCV's own steps
     scale: float  # bins in a radian
 
 
@@ -79,6 +80,7 @@ def lay_out(spec: HogSpec) -> tuple[Layout, Weights]:
         spec.signed,
         spec.gamma,
         spec.clip,
+        rules.rounding_shows(spec),
         rules.bin_scale(spec),
     )
     down = np.tile(down.reshape(groups, TARGETS, band_rows).swapaxes(1, 2), 2)

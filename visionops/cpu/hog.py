@@ -197,7 +197,7 @@ def _work(
                 sampled = y + 3
                 tie = piece.tie_column - tile.left
                 gradient.strongest_gradients(ring, y, width, job.channels, tie, tile.pixels, gradients)
-                if layout.bins >= rules.MANY_BINS:
+                if layout.exact:
                     gradient.split_votes_exactly(
                         gradients, tile.pixels, layout.bins, layout.scale, votes, slots, y - top
                     )

@@ -65,14 +65,17 @@ def _work(
             if y < first:
                 continue
             strongest_gradients(ring, y, width, channels, columns // 4 * 4, count, gradients)
+            # Three short loops vectorise, where one would not.
             for x in range(columns):
-                at = 2 * (y * columns + x)
-                dx, dy, energy = item(gradients, x), item(gradients, count + x), item(gradients, 2 * count + x)
-                lower, upper, slot, after = split_vote(opencv_position(dx, dy, scale), energy, bins)
-                store(votes, at, lower)
-                store(votes, at + 1, upper)
-                store(slots, at, slot)
-                store(slots, at + 1, after)
+                store(gradients, x, opencv_position(item(gradients, x), item(gradients, count + x), scale))
+            for x in range(columns):
+                lower, upper, _, _ = split_vote(item(gradients, x), item(gradients, 2 * count + x), bins)
+                store(votes, 2 * (y * columns + x), lower)
+                store(votes, 2 * (y * columns + x) + 1, upper)
+            for x in range(columns):
+                _, _, slot, after = split_vote(item(gradients, x), np.float32(0), bins)
+                store(slots, 2 * (y * columns + x), slot)
+                store(slots, 2 * (y * columns + x) + 1, after)
 
 
 @helper

@@ -94,9 +94,9 @@ def _difference(tile: Items, at: int) -> tuple[float32, float32, float32]:
 
 
 @device_function
-def _position(dx: float32, dy: float32, period: float32, turn: float32, scale: float32) -> float32:
+def _position(dx: float32, dy: float32, period: float32, turn: float32, exact: bool, scale: float32) -> float32:
     """Return the orientation in bins, from 0 at the centre of the first."""
-    if period >= float32(rules.MANY_BINS):
+    if exact:
         position = opencv_position(dx, dy, scale)
         position = position - period if position >= period else position
     else:
@@ -125,6 +125,7 @@ def _gradients(
     gamma: bool,
     period: float32,
     turn: float32,
+    exact: bool,
     scale: float32,
     image_pixels: int,
     magnitudes: Items,
@@ -174,7 +175,7 @@ def _gradients(
                 if (other > energy) | (late & (other == energy)):
                     dx, dy, energy = other_dx, other_dy, other
         magnitudes[out] = math.sqrt(energy)
-        positions[out] = _position(dx, dy, period, turn, scale)
+        positions[out] = _position(dx, dy, period, turn, exact, scale)
         out += _ROW_STEP * region.columns
         y = int32(y + _ROW_STEP)
 
@@ -195,13 +196,8 @@ def gradients(
     tables = (table, regions, layout.pieces, runs, weights)
     source = (rows * columns * channels, columns * channels, channels == 3)
     rounded = grid.sampling.resampling == rules.OPENCV_LINEAR
-    arithmetic = (
-        rounded,
-        spec.gamma,
-        float(spec.bins),
-        spec.bins * (1.0 if spec.signed else 2.0),
-        rules.bin_scale(spec),
-    )
+    turn = spec.bins * (1.0 if spec.signed else 2.0)
+    arithmetic = (rounded, spec.gamma, float(spec.bins), turn, rules.rounding_shows(spec), rules.bin_scale(spec))
     args = (pixels, *tables, *source, *arithmetic, layout.pixels, magnitudes, positions)
     _gradients.launch(work, (layout.gradient_tiles, images), _THREADS, *args)
     return magnitudes, positions
