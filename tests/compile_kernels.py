@@ -16,12 +16,10 @@ from visionops.compat.opencv import HOGDescriptor
 from visionops.cuda import runtime
 from visionops.ops.arrays import cuda_module, operand
 
-CAPABILITY = (8, 0)
-
 
 def main(folder):
     # Typing a device function asks for the current device.
-    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=CAPABILITY)
+    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=simulator.CAPABILITY)
     launched = {}
 
     def record(kernel, work, grid, threads, *args):
@@ -50,7 +48,7 @@ def main(folder):
         vo.hog(simulator.Array((24, 24), dtype), vo.HogSpec.from_skimage())
     HOGDescriptor().computeGradient(simulator.Array((5, 5), "uint8"))
     for number, (function, signature) in enumerate(launched):
-        ptx, _ = cuda.compile_ptx(function, signature, cc=CAPABILITY)
+        ptx, _ = cuda.compile_ptx(function, signature, cc=simulator.CAPABILITY)
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
         dtypes = "_".join(str(kind.dtype)[:14] for kind in signature if hasattr(kind, "dtype"))
         Path(folder, f"{name}-{dtypes}-{number}.ptx").write_text(ptx)

@@ -16,6 +16,8 @@ import numpy as np
 
 from tests.reference import from_bfloat16, to_bfloat16
 
+CAPABILITY = (9, 0)
+
 _starts = []
 _allocations = weakref.WeakValueDictionary()
 
@@ -120,6 +122,7 @@ def replace_driver(runtime, launch):
     work.allocate, work.clear, work.write, work.read = allocate_items, clear, write, read
     work.wait = work.follow = work.reserve = lambda self, *args: None
     runtime.current_device = runtime.device_of = lambda *args: 0
+    runtime.capability = lambda device: CAPABILITY
     runtime.is_pinned = lambda array: False
     runtime.new_array = lambda shape, dtype, stream, like: Array(shape, dtype)
     runtime.Kernel.launch = launch
@@ -145,6 +148,10 @@ def _simulate(kernel, work, grid, threads, *args):
 
 def _exact_fma(a, b, c):
     return float(Fraction(a) * Fraction(b) + Fraction(c))
+
+
+def _paired(choose):
+    return lambda a, b: choose(*(np.int32([word]).view(np.int16) for word in (a, b))).view(np.int32)[0]
 
 
 def _high_product(a, b):
@@ -214,6 +221,7 @@ def install():
     from visionops.cuda import access, runtime
 
     access.read, access.write = _read, _write
+    access.pair_min, access.pair_max = _paired(np.minimum), _paired(np.maximum)
     runtime.cuda = _Cuda()
     runtime.device_function = lambda function: function
     runtime.carray = lambda pointer, length: pointer.span(0, length)

@@ -137,7 +137,7 @@ def test_batch_axes(device, rng, channel_axis):
     assert_allclose(device.get(vo.hog(device.put(given), channel_axis=channel_axis)), expected, atol=BLOCK_TOLERANCE)
 
 
-def test_more_images_than_a_cuda_grid_is_deep(fast_device, rng):
+def test_more_images_than_a_launch_grid_is_deep(fast_device, rng):
     images = rng.integers(0, 256, (70_000, 16, 16), np.uint8)
     found = fast_device.get(vo.hog(fast_device.put(images), channel_axis=None))
     for index in (0, 65_534, 65_535, 69_999):

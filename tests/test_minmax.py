@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import visionops as vo
-from tests.support import REAL_DTYPES, assert_filled, layouts, random_items
+from tests.support import REAL_DTYPES, Device, assert_filled, layouts, random_items
 
 
 def extremes(x, kept):
@@ -23,6 +23,12 @@ def assert_extremes(device, x, kept, shift=0):
 @pytest.mark.parametrize("dtype", REAL_DTYPES)
 def test_every_dtype(device, rng, dtype):
     assert_extremes(device, random_items(rng, (3, 53), dtype), 1, shift=1)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "float16"])
+def test_narrow_items_on_an_older_gpu(rng, dtype, monkeypatch):
+    monkeypatch.setattr("visionops.cuda.runtime.capability", lambda device: (8, 0))
+    assert_extremes(Device("cuda"), random_items(rng, (3, 53), dtype), 1, shift=1)
 
 
 @pytest.mark.parametrize("shape", [(300, 1), (5, 2), (2, 700), (1, 4200), (1, 33_001)])

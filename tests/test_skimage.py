@@ -108,7 +108,7 @@ def test_a_batch_in_one_call(device, rng):
         assert_allclose(found, expected[chosen], atol=TOLERANCE, rtol=0, strict=True)
 
 
-def test_more_images_than_a_cuda_grid_is_deep(fast_device, rng):
+def test_more_images_than_a_launch_grid_is_deep(fast_device, rng):
     images = rng.integers(0, 256, (70_000, 4, 4), np.uint8)
     found = fast_device.get(vo.hog(fast_device.put(images), vo.HogSpec.from_skimage(9, 2, 2), channel_axis=None))
     for index in (0, 65_534, 65_535, 69_999):

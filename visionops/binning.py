@@ -93,7 +93,7 @@ def compile_rules(jit: Callable[..., Any], arctangent: Any, multiply: Any, fma: 
         """Return the magnitude and the bin or, close to an edge, the complement of its row in `edge_table`."""
         across, down = abs(dx), abs(dy)
         longer, shorter = (down, across) if down > across else (across, down)
-        slope = np.float32(shorter / longer) if longer > 0 else np.float32(0)
+        slope = np.float32(shorter / longer) if shorter > 0 else np.float32(0)
         turns = _QUARTER - arctangent(slope) if down > across else arctangent(slope)
         turns = _HALF - turns if (dx < 0) != (dy < 0) else turns
         # Level gradients are in bin 0. NaN fails this test too, which keeps it within the histogram.

@@ -1,6 +1,6 @@
-"""Loads and stores of up to sixteen bytes at once, with conversion. Memory speed needs them, and Numba has none.
+"""The only compiler extensions that the GPU kernels use. Memory speed needs them, and Numba has none.
 
-These are the only compiler extensions that the GPU kernels use.
+They load and store up to sixteen bytes at once, with conversion, and compare two halves of a word at once.
 """
 
 from typing import Any
@@ -91,3 +91,20 @@ def write(typing_context: Any, target: Any, index: Any, values: Any, start: Any,
             builder.store(_opaque(builder, builder.bitcast(vector, pointer.type.pointee), items), pointer, align=size)
 
     return _typed(target, values, count, generate)
+
+
+PAIRS_FROM = (9, 0)  # the compute capability that has these
+
+
+def _paired(name: str) -> Any:
+    def typer(typing_context: Any, a: Any, b: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            kind = ir.FunctionType(_I32, [_I32, _I32])
+            return builder.asm(kind, f"{name}.s16x2 $0, $1, $2;", "=r,r,r", list(args), side_effect=False)
+
+        return types.int32(types.int32, types.int32), generate
+
+    return intrinsic(typer)
+
+
+pair_min, pair_max = _paired("min"), _paired("max")

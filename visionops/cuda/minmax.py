@@ -7,7 +7,8 @@ word. Narrow items are then compared by shifting a word, without unpacking it.
 import functools
 
 from visionops import dtypes
-from visionops.cuda.access import PACK_BYTES, read
+from visionops.cuda import runtime
+from visionops.cuda.access import PACK_BYTES, PAIRS_FROM, pair_max, pair_min, read
 from visionops.cuda.copy import contiguous
 from visionops.cuda.groups import WARP, fitting_group, group_max
 from visionops.cuda.indexing import divide, reciprocal, skew
@@ -20,8 +21,8 @@ _THREADS = 256
 _WARPS = _THREADS // WARP
 _LOADS = 4  # packs that a thread has in flight
 _FEW = 8
-_PART_GROUP = 256
-_PART_BYTES = 64 << 10
+_PART_BYTES = 16 << 10
+_MOST_PARTS_EACH = 4096
 _MOST_PARTS = 1 << 16  # of all entries together
 
 
@@ -39,11 +40,11 @@ def _store(out: Items, slot: int, low: int, high: int, flip: int, bias: int, inf
 
 
 @functools.cache
-def _kernels(dtype: DType) -> tuple[Kernel, Kernel]:
+def _kernels(dtype: DType, paired: bool) -> tuple[Kernel, Kernel]:
     size, (flip, bias, infinity) = dtype.itemsize, dtypes.ordering(dtype)
     word, word_bits = (int64, 64) if size == 8 else (int32, 32)
     bits, per_pack, pack_words = 8 * size, PACK_BYTES // size, PACK_BYTES * 8 // word_bits
-    lift, per_word, round_words = word_bits - bits, word_bits // bits, _LOADS * pack_words
+    lift, per_word, round_words = word_bits - bits, (16 if paired else word_bits) // bits, _LOADS * pack_words
     ones = sum(1 << shift for shift in range(0, word_bits, bits))
     biases, largest = ~((1 << word_bits - 1) - 1) | ones << bits - 1 if bias else 0, (1 << word_bits - 1) - 1
 
@@ -70,7 +71,7 @@ def _kernels(dtype: DType) -> tuple[Kernel, Kernel]:
         head = min(-(start + offset) & (per_pack - 1), count)
         first, packs = (start + offset + head) // per_pack, (count - head) // per_pack
 
-        low, high = word(largest), word(~largest)
+        low, high = word(0x7FFF7FFF if paired else largest), word(~0x7FFF7FFF if paired else ~largest)
         pack = lane
         while pack < packs:
             for load in range(_LOADS):  # reading the last pack twice does no harm
@@ -85,8 +86,13 @@ def _kernels(dtype: DType) -> tuple[Kernel, Kernel]:
                 keys = word(loaded[i] ^ (loaded[i] >> bits - 1 & ones) * flip ^ biases)
                 for place in range(per_word):
                     key = word(keys << place * bits)
-                    low, high = min(low, key), max(high, key)
+                    if paired:
+                        low, high = pair_min(low, key), pair_max(high, key)
+                    else:
+                        low, high = min(low, key), max(high, key)
             pack += _LOADS * group
+        if paired:
+            low, high = min(low, word(low << 16)), max(high, word(high << 16))
         loose = lane
         while loose < count - packs * per_pack:
             item = word(items[start + (loose if loose < head else loose + packs * per_pack)])
@@ -125,7 +131,7 @@ def minmax(x: DeviceView, entries: int, out: DeviceView) -> None:
     keys = dtypes.SIGNED[size]
     with Work(x.stream) as work:
         items = Pointer(contiguous(work, x).address, keys)
-        parts = min(length * size // _PART_BYTES, _MOST_PARTS // entries)
+        parts = min(length * size // _PART_BYTES, _MOST_PARTS // entries, _MOST_PARTS_EACH)
         if parts > 1:
             step = _THREADS * _LOADS * PACK_BYTES // size  # whole rounds, so that no load is wasted
             span = max(length // parts // step, 1) * step
@@ -137,14 +143,16 @@ def minmax(x: DeviceView, entries: int, out: DeviceView) -> None:
 
 
 def _launch(work: Work, dtype: DType, items: Pointer, entries: int, length: int, span: int, out: Pointer) -> None:
-    extremes, few_extremes = _kernels(dtype)
+    extremes, few_extremes = _kernels(
+        dtype, dtype.itemsize <= 2 and runtime.capability(work.stream.device) >= PAIRS_FROM
+    )
     if length <= _FEW:
         few_extremes.launch(work, (blocks_for(entries, _LOADS * _THREADS), 1), _THREADS, items, length, entries, out)
         return
     parts, packs = blocks_for(length, span), span * dtype.itemsize // PACK_BYTES
     # Where there is work for all, a thread does a few rounds for each reduction that it takes part in.
-    rounds = 4 if packs >= 4 * _LOADS * WARP and entries * parts * packs > 1 << 21 else 1
-    group = fitting_group(packs // (rounds * _LOADS), 1, _THREADS if parts == 1 else _PART_GROUP)
+    rounds = min(max(packs // (_LOADS * WARP), 1), 8) if entries * parts * packs > 1 << 21 else 1
+    group = fitting_group(packs // (rounds * _LOADS), 1, _THREADS)
     words = Pointer(items.address & -PACK_BYTES, dtypes.SIGNED[max(dtype.itemsize, 4)])
     args = (
         items,

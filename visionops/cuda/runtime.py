@@ -77,6 +77,13 @@ def _pool(device: int) -> Any:
     return pool
 
 
+@functools.cache
+def capability(device: int) -> tuple[int, int]:
+    """Return a device's compute capability."""
+    with Work(Stream(device, 0)):
+        return cuda.get_current_device().compute_capability
+
+
 def current_device() -> int:
     """Return the calling thread's device, or 0 if it has none yet."""
     _start()
@@ -257,7 +264,7 @@ class Kernel:
         with global_compiler_lock:
             if key not in self._loaded:
                 signature = self.signature(args)
-                target = (cuda.get_current_device().compute_capability, numba_cuda.__version__)
+                target = (capability(key[0]), numba_cuda.__version__)
                 dispatcher = compile_variant(self.function, signature, cuda.jit, "cuda", target)
                 loaded = dispatcher.overloads[signature].library.get_cufunc()
                 layout = "".join(scalar[1] if scalar else "Q" for scalar in self._scalars)
