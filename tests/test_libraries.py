@@ -1,6 +1,5 @@
 """Arrays and streams of torch, CuPy, JAX and Numba. Each test skips where its library or a GPU is absent."""
 
-import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -107,7 +106,8 @@ def test_a_side_stream_whose_producer_is_still_running(torch, cupy, crop, people
     if kind == "cupy":
         image, context = cupy.asarray(tensor), cupy.cuda.ExternalStream(stream.cuda_stream)
     elif kind == "numba":
-        image, context = cuda.as_cuda_array(tensor), contextlib.nullcontext()
+        # Numba frees dropped arrays in batches, and waits for the GPU when it does.
+        image, context = cuda.as_cuda_array(tensor), cuda.defer_cleanup()
         image.stream = cuda.external_stream(stream.cuda_stream)
     expected = list(map(vo.to_host, work(final)))
     with context:

@@ -78,7 +78,7 @@ def cell_blocks(cells: DeviceView, spec: HogSpec, out: DeviceView) -> None:
     """Fill contiguous (N, block rows, block columns, n) `out`, float32 or float64, from contiguous `cells`."""
     images, rows, columns, length = out.shape
     line, run, count = cells.shape[2] * spec.bins, spec.cells[1] * spec.bins, images * rows * columns
-    group = fitting_group(length // 6, 8, WARP)
+    group = fitting_group(length // 10, 8, WARP)
     steps = (cells.shape[1] * line, spec.cell_stride[0] * line, spec.cell_stride[1] * spec.bins)
     sizes = (count, rows, reciprocal(rows), columns, reciprocal(columns), *steps)
     runs = (length, blocks_for(1 << 32, run), line - run, group.bit_length() - 1)
