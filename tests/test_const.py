@@ -114,6 +114,10 @@ def test_where_dtype_and_shape_come_from(device):
         vo.const(1, 3, out=out)
 
 
+def test_one_complex_item_is_converted(device):
+    assert device.get(vo.const(device.put(np.array(1 - 2j)), dtype="complex64")) == 1 - 2j
+
+
 def test_python_floats_are_rounded_once():
     assert vo.const([0.1], dtype=np.float64).tolist() == [vo.const(0.1, dtype=np.float64).item()] == [0.1]
 

@@ -202,7 +202,9 @@ def test_group_rectangles(cv2, count, least, eps, spread):
         [rng.integers(-spread, spread, (count, 2)), rng.integers(-1, 2 * spread, (count, 2))]
     ).tolist()
     for found, expected in zip(
-        groupRectangles(rectangles, least, eps), cv2.groupRectangles(rectangles, least, eps), strict=True
+        groupRectangles(np.asfortranarray(rectangles), least, eps),
+        cv2.groupRectangles(rectangles, least, eps),
+        strict=True,
     ):
         assert_array_equal(found, expected, strict=True)
 

@@ -64,7 +64,8 @@ def test_no_kernel_leaves_its_arrays():
         files = [f"tests/test_{name}.py" for name in (*names, "opencv_surface")]
         varied = "any_geometry or any_window or any_scan or any_padding or any_layout or any_arguments or around"
         single = "every_row_length or every_size or many_times or large_shapes or gradients or locations or mean_shift"
-        chosen = f"cpu and ({varied} or {single} or budget or float32 and (every_kernel or matches)) or nms or rectangles"
+        on_cpu = f"{varied} or {single} or budget or float32 and (every_kernel or matches)"
+        chosen = f"cpu and ({on_cpu}) or nms or rectangles"
         raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", chosen, *files]))
     """
     # An exception inside Numba's own thread pool can be lost; this layer runs the serial twins.

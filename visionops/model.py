@@ -59,7 +59,7 @@ class Model:
         if not isinstance(self.name, str):
             raise TypeError(f"name must be a string, got {self.name!r}")
         # scikit-learn keeps its intercept in an array of one.
-        bias = np.ravel(self.bias)[0].item() if np.size(self.bias) == 1 else self.bias
+        bias = np.ravel(self.bias).item() if np.size(self.bias) == 1 else self.bias
         checked = {
             "bias": arguments.real(bias, "bias", -_FLOAT32_MAX, _FLOAT32_MAX),
             "object_box": None if self.object_box is None else _checked_box(self.object_box, self.window_shape),

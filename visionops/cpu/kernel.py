@@ -76,6 +76,8 @@ def next_near(queue: Array, worker: int, tasks: int) -> int:
 class Routine:
     """A function that Python calls, compiled on first use for each set of array dtypes."""
 
+    _checks_types = True
+
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function)
         self._function = function
@@ -108,8 +110,7 @@ class Routine:
         jit = numba.njit(parallel=parallel, nogil=True, **_OPTIONS)
         dispatcher = compile_variant(self._function, signature, jit, "cpu", target)
         dispatcher.disable_compile()
-        # Typing the arguments of each call takes longer than a small kernel, so only checked runs do it.
-        return dispatcher if config.BOUNDSCHECK else dispatcher.overloads[signature].entry_point
+        return dispatcher if self._checks_types or config.BOUNDSCHECK else dispatcher.overloads[signature].entry_point
 
 
 class Kernel(Routine):
@@ -119,6 +120,8 @@ class Kernel(Routine):
     worker takes tasks from `queue` until none is left. Callers leave `queue` out. A task's result must not
     depend on who runs it, which makes the output the same for any number of threads.
     """
+
+    _checks_types = False  # it takes longer than a small kernel, so only runs with bounds checking do it
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

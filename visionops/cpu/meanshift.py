@@ -30,7 +30,7 @@ def group_by_density(
     widths = np.column_stack([np.exp(points[:, 2:]) * _BANDWIDTH[:2], np.full(len(points), _BANDWIDTH[2])])
     hits = np.column_stack([points, 1 / widths, scores / np.sqrt(widths.sum(axis=1))])
     ends, new = np.empty((len(hits), 4)), np.empty(len(hits), np.int64)
-    _climb(workers_for(len(hits) // 64), hits, ends)
+    _climb(workers_for(len(hits) // 64), np.ascontiguousarray(hits), ends)
     modes = ends[new[: _distinct(ends, new)]]
     modes = modes[(modes[:, 3] > threshold) & (abs(modes[:, :3]) < (2**31, 2**31, 20)).all(axis=1)]
     sizes = np.trunc(np.exp(modes[:, 2:3]) * size)

@@ -8,7 +8,7 @@ import numpy as np
 from visionops import arguments, dtypes
 from visionops.axes import map_axes
 from visionops.dtypes import DType
-from visionops.ops.arrays import Operand, View, cuda_module, operand, read_dtype, require_numbers, restride
+from visionops.ops.arrays import Operand, View, cuda_module, operand, read_dtype, require_numbers
 from visionops.ops.outputs import order, produce, require_same_place
 from visionops.ops.values import NUMBERS, one_item
 from visionops.view import DeviceView
@@ -162,5 +162,6 @@ def _spread(place: Operand, value: View, strides: Shape, out: View, fresh: bool 
 def _parts(view: View) -> View:
     """See complex numbers as pairs of reals, along a new last axis."""
     part = _part(view.dtype)
-    reals = view._replace(dtype=part) if isinstance(view, DeviceView) else view.real
-    return restride(reals, (*view.shape, 2), (*view.strides, part.itemsize))
+    if isinstance(view, DeviceView):
+        return view._replace(dtype=part, shape=(*view.shape, 2), strides=(*view.strides, part.itemsize))
+    return view[..., None].view(part)

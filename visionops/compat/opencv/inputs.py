@@ -63,4 +63,4 @@ def read_rows(values: Any, name: str, fields: str) -> Table:
         raise ValueError(f"{name} must be a sequence of ({fields}), got shape {array.shape}")
     if array.min() < -(2**31) or array.max() >= 2**31:
         raise ValueError(f"{name} must fit 32 bits, got values from {array.min()} to {array.max()}")
-    return array.reshape(-1, width).astype(np.int64)
+    return array.reshape(-1, width).astype(np.int64, order="C")
