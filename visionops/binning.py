@@ -76,7 +76,8 @@ def compile_rules(jit: Callable[..., Any], arctangent: Any, multiply: Any, fma: 
         if exact:
             return real(dx * dx + dy * dy)
         x, y = np.float64(max(abs(dx), abs(dy))), np.float64(min(abs(dx), abs(dy)))
-        root = math.sqrt(multiply(x, x) + multiply(y, y))
+        # A GPU takes a slow path for the root of zero, which is common.
+        root = math.sqrt(multiply(x, x) + multiply(y, y)) if x > 0 else x
         if single or not root > 0:
             return real(root)
         # One step of Newton's method on the exact residual (Borges, 2019).

@@ -7,7 +7,7 @@ import numpy as np
 
 from visionops import binning, dtypes, rules
 from visionops.cuda.access import read
-from visionops.cuda.copy import item_strides, upload
+from visionops.cuda.copy import item_strides
 from visionops.cuda.indexing import divide, reciprocal
 from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, device_function, kernel, libdevice
 from visionops.cuda.scalars import float32, int32, uint32
@@ -19,12 +19,11 @@ strength, measure, settle = binning.compile_rules(
     device_function, device_function(rules.arctangent), libdevice.dmul_rn, libdevice.fma_rn
 )
 
-_THREADS = 256
+_THREADS = 128
 _ROWS, _RUN = 4, 8  # pixels whose loads a thread has in flight, down a column and along a cell
 _COLUMN, _SIDES = _ROWS + 2, 2 * _ROWS
-_CELL_THREADS = 128
 _PASS_BINS = 24
-_PASS_SUMS = _PASS_BINS * _CELL_THREADS
+_PASS_SUMS = _PASS_BINS * _THREADS
 _CHUNK_PIXELS = 40 << 20  # each takes six bytes of workspace
 _MOST_GRID_ROWS = 65535
 
@@ -89,6 +88,7 @@ def _votes_kernel(working: DType, exact: bool) -> Kernel:
                 index = (cuda.blockIdx.y * height + top + k) * width + x
                 magnitudes[index], slots[index] = magnitude, slot
 
+    votes.most_registers = 64 if single else None  # it waits on memory, so more threads beat more registers
     return votes
 
 
@@ -119,12 +119,12 @@ def _sum_cells(
     sums = cuda.shared.array(_PASS_SUMS, float32)
     run_slots, run_magnitudes = cuda.local.array(_RUN, int32), cuda.local.array(_RUN, float32)
     thread = uint32(cuda.threadIdx.x)
-    cell, first = cuda.blockIdx.x * _CELL_THREADS + cuda.threadIdx.x, int32(cuda.blockIdx.y * _PASS_BINS)
+    cell, first = cuda.blockIdx.x * _THREADS + cuda.threadIdx.x, int32(cuda.blockIdx.y * _PASS_BINS)
     if cell >= count:
         return
     some = int32(min(_PASS_BINS, bins - first))
     for i in range(some):
-        sums[uint32(i * _CELL_THREADS + thread)] = 0
+        sums[uint32(i * _THREADS + thread)] = 0
     row, column = divide(cell, cell_columns, inverse)
     for y in range(height):
         start = ((row * height + y) * cell_columns + column) * width
@@ -135,9 +135,9 @@ def _sum_cells(
             for i in range(_RUN):
                 slot = int32(run_slots[i] - first)
                 if (left + i < width) & (slot >= 0) & (slot < some):
-                    sums[uint32(slot * _CELL_THREADS + thread)] += run_magnitudes[i]
+                    sums[uint32(slot * _THREADS + thread)] += run_magnitudes[i]
     for i in range(some):
-        out[cell * bins + first + i] = sums[uint32(i * _CELL_THREADS + thread)] / float32(np.int64(height) * width)
+        out[cell * bins + first + i] = sums[uint32(i * _THREADS + thread)] / float32(np.int64(height) * width)
 
 
 def cell_histograms(images: DeviceView, spec: HogSpec, out: DeviceView) -> None:
@@ -150,12 +150,12 @@ def cell_histograms(images: DeviceView, spec: HogSpec, out: DeviceView) -> None:
     votes = _votes_kernel(*binning.arithmetic(images.dtype, spec.gamma))
     pixels = Pointer(images.address, dtypes.stored(images.dtype))
     with Work(images.stream) as work:
-        edges = upload(work, binning.edge_table(bins)).pointer
+        edges = work.upload(binning.edge_table(bins))
         planes = work.allocate(batch * used, np.float32), work.allocate(batch * used, np.int16)
         args = (*strides, *images.shape[1:], width, reciprocal(width), height, spec.gamma, bins, edges, *planes)
         for first in range(0, total, batch):
             count = min(batch, total - first)
             votes.launch(work, (strips, count), _THREADS, pixels.after(first * strides[0]), *args)
-            grid = (blocks_for(count * cells, _CELL_THREADS), blocks_for(bins, _PASS_BINS))
+            grid = (blocks_for(count * cells, _THREADS), blocks_for(bins, _PASS_BINS))
             sizes = (count * cells, cell_columns, reciprocal(cell_columns), *spec.cell_shape, bins)
-            _sum_cells.launch(work, grid, _CELL_THREADS, *planes, *sizes, out.pointer.after(first * cells * bins))
+            _sum_cells.launch(work, grid, _THREADS, *planes, *sizes, out.pointer.after(first * cells * bins))

@@ -33,7 +33,7 @@ def append(words: Items, floats: Items, capacity: int, key: int, margin: float32
     slot = cuda.atomic.add(carray(words, 1), 0, 1)
     if slot < capacity:
         words[_HEADER + 2 * slot] = key
-        floats[2 * (_HEADER + 2 * slot + 1)] = margin
+        floats[2 * (_HEADER + 2 * slot + 1)], floats[2 * (_HEADER + 2 * slot + 1) + 1] = margin, 0
 
 
 def collect(stream: Stream, run: Callable[[HitList], None]) -> tuple[NDArray[Any], NDArray[Any], bool]:
@@ -42,9 +42,10 @@ def collect(stream: Stream, run: Callable[[HitList], None]) -> tuple[NDArray[Any
     while True:
         with Work(stream) as work:
             words = work.allocate(_HEADER + 2 * capacity, np.int64)
-            work.clear(words, _HEADER)
+            first_words = _HEADER + 2 * min(_FIRST_READ, capacity)
+            work.clear(words, first_words)  # the header needs it; the rest is so that no unwritten byte is read
             run(HitList(words, Pointer(words.address, np.dtype(np.float32)), capacity))
-            found = work.read(words, _HEADER + 2 * min(_FIRST_READ, capacity))
+            found = work.read(words, first_words)
             count, invalid = found[:_HEADER].tolist()
             if invalid:
                 count = 0

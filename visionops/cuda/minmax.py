@@ -5,13 +5,14 @@ word. Narrow items are then compared by shifting a word, without unpacking it.
 """
 
 import functools
+from typing import NamedTuple
 
 from visionops import dtypes
 from visionops.cuda import runtime
 from visionops.cuda.access import PACK_BYTES, PAIRS_FROM, pair_max, pair_min, read
 from visionops.cuda.copy import contiguous
 from visionops.cuda.groups import WARP, fitting_group, group_max
-from visionops.cuda.indexing import divide, reciprocal, skew
+from visionops.cuda.indexing import divide, reciprocal
 from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, device_function, kernel
 from visionops.cuda.scalars import int32, int64
 from visionops.dtypes import DType
@@ -22,6 +23,7 @@ _WARPS = _THREADS // WARP
 _LOADS = 4  # packs that a thread has in flight
 _FEW = 8
 _PART_BYTES = 16 << 10
+_ONE_PASS_BYTES = 128 << 10
 _MOST_PARTS_EACH = 4096
 _MOST_PARTS = 1 << 16  # of all entries together
 
@@ -51,6 +53,7 @@ def _kernels(dtype: DType, paired: bool) -> tuple[Kernel, Kernel]:
     @kernel
     def extremes(
         items: Items,
+        out: Items,
         words: Items,
         offset: int32,
         length: int,
@@ -59,7 +62,6 @@ def _kernels(dtype: DType, paired: bool) -> tuple[Kernel, Kernel]:
         inverse: int,
         slots: int,
         group_bits: int32,
-        out: Items,
     ) -> None:
         """A group of threads takes `span` items of an entry. `words` starts `offset` items early, at a pack."""
         shared_lows, shared_highs = cuda.shared.array(_WARPS, word), cuda.shared.array(_WARPS, word)
@@ -108,8 +110,8 @@ def _kernels(dtype: DType, paired: bool) -> tuple[Kernel, Kernel]:
             _store(out, slot, low, high, flip, bias, infinity)
 
     @kernel
-    def few_extremes(items: Items, length: int32, entries: int, out: Items) -> None:
-        """A thread takes a few short entries side by side."""
+    def few_extremes(items: Items, out: Items, words: Items, offset: int32, length: int32, entries: int) -> None:
+        """A thread takes a few short entries side by side. It has no use for `words` and `offset`."""
         lows, highs = cuda.local.array(_LOADS, word), cuda.local.array(_LOADS, word)
         first = cuda.blockIdx.x * _LOADS * _THREADS + cuda.threadIdx.x
         for k in range(_LOADS):
@@ -125,45 +127,43 @@ def _kernels(dtype: DType, paired: bool) -> tuple[Kernel, Kernel]:
     return extremes, few_extremes
 
 
+class _Pass(NamedTuple):
+    kernel: Kernel
+    blocks: int
+    sizes: tuple[int, ...]
+    results: int
+
+
 def minmax(x: DeviceView, entries: int, out: DeviceView) -> None:
     """Fill contiguous `out` with both extremes of each of the `entries` equal runs that `x` has in C order."""
-    size, length = x.dtype.itemsize, x.size // entries
-    keys = dtypes.SIGNED[size]
+    size = x.dtype.itemsize
+    keys, words = dtypes.SIGNED[size], dtypes.SIGNED[max(size, 4)]
+    passes = _plan(x.dtype, entries, x.size // entries, runtime.capability(x.stream.device))
     with Work(x.stream) as work:
-        items = Pointer(contiguous(work, x).address, keys)
-        parts = min(length * size // _PART_BYTES, _MOST_PARTS // entries, _MOST_PARTS_EACH)
-        if parts > 1:
-            step = _THREADS * _LOADS * PACK_BYTES // size  # whole rounds, so that no load is wasted
-            span = max(length // parts // step, 1) * step
-            parts = blocks_for(length, span)
-            partial = work.allocate(2 * entries * parts, keys)
-            _launch(work, x.dtype, items, entries, length, span, partial)
-            items, length = partial, 2 * parts
-        _launch(work, x.dtype, items, entries, length, length, Pointer(out.address, keys))
+        source = contiguous(work, x).address
+        for step in passes:
+            target = out.address if step is passes[-1] else work.allocate(step.results, keys).address
+            arrays = Pointer(source, keys), Pointer(target, keys), Pointer(source & -PACK_BYTES, words)
+            step.kernel.launch(work, (step.blocks, 1), _THREADS, *arrays, source % PACK_BYTES // size, *step.sizes)
+            source = target
 
 
-def _launch(work: Work, dtype: DType, items: Pointer, entries: int, length: int, span: int, out: Pointer) -> None:
-    extremes, few_extremes = _kernels(
-        dtype, dtype.itemsize <= 2 and runtime.capability(work.stream.device) >= PAIRS_FROM
-    )
+@functools.lru_cache(maxsize=256)
+def _plan(dtype: DType, entries: int, length: int, capability: tuple[int, int]) -> tuple[_Pass, ...]:
+    """Long entries are cut into parts, whose extremes a second pass reduces."""
+    size = dtype.itemsize
+    extremes, few_extremes = _kernels(dtype, size <= 2 and capability >= PAIRS_FROM)
     if length <= _FEW:
-        few_extremes.launch(work, (blocks_for(entries, _LOADS * _THREADS), 1), _THREADS, items, length, entries, out)
-        return
-    parts, packs = blocks_for(length, span), span * dtype.itemsize // PACK_BYTES
+        return (_Pass(few_extremes, blocks_for(entries, _LOADS * _THREADS), (length, entries), 2 * entries),)
+    parts, span = min(length * size // _PART_BYTES, _MOST_PARTS // entries, _MOST_PARTS_EACH), length
+    if parts > 1 and length * size > _ONE_PASS_BYTES:
+        step = _THREADS * _LOADS * PACK_BYTES // size  # whole rounds, so that no load is wasted
+        span = max(length // parts // step, 1) * step
+    parts, packs = blocks_for(length, span), span * size // PACK_BYTES
+    slots = entries * parts
     # Where there is work for all, a thread does a few rounds for each reduction that it takes part in.
-    rounds = min(max(packs // (_LOADS * WARP), 1), 8) if entries * parts * packs > 1 << 21 else 1
+    rounds = min(max(packs // (_LOADS * WARP), 1), 8) if slots * packs > 1 << 21 else 1
     group = fitting_group(packs // (rounds * _LOADS), 1, _THREADS)
-    words = Pointer(items.address & -PACK_BYTES, dtypes.SIGNED[max(dtype.itemsize, 4)])
-    args = (
-        items,
-        words,
-        skew(items),
-        length,
-        span,
-        parts,
-        reciprocal(parts),
-        entries * parts,
-        group.bit_length() - 1,
-        out,
-    )
-    extremes.launch(work, (blocks_for(entries * parts * group, _THREADS), 1), _THREADS, *args)
+    sizes = (length, span, parts, reciprocal(parts), slots, group.bit_length() - 1)
+    first = _Pass(extremes, blocks_for(slots * group, _THREADS), sizes, 2 * slots)
+    return (first, *_plan(dtype, entries, 2 * parts, capability)) if parts > 1 else (first,)

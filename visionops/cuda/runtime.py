@@ -87,8 +87,7 @@ def capability(device: int) -> tuple[int, int]:
 def current_device() -> int:
     """Return the calling thread's device, or 0 if it has none yet."""
     _start()
-    status, device = driver.cuCtxGetDevice()
-    return 0 if status else int(device)
+    return int(_checked(driver.cuCtxGetDevice())) if int(_checked(driver.cuCtxGetCurrent())) else 0
 
 
 def device_of(address: int) -> int:
@@ -217,8 +216,8 @@ class _Parameters(threading.local):
     """The slots of the launch in hand, and the array of their addresses that the driver reads."""
 
     def __init__(self) -> None:
-        self.slots = np.zeros(_SLOTS, np.uint64)
-        self.table = self.slots.ctypes.data + 8 * np.arange(_SLOTS, dtype=np.uint64)
+        self.slots = bytearray(8 * _SLOTS)
+        self.table = np.frombuffer(self.slots).ctypes.data + 8 * np.arange(_SLOTS, dtype=np.uint64)
         self.address = self.table.ctypes.data
 
 
@@ -234,6 +233,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
+        self.most_registers: int | None = None
         kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
         self._has_table = kinds[-1].__name__ == "tuple"
         self._scalars = [
@@ -258,14 +258,15 @@ class Kernel:
             key.append(dtype)
         handle, pack, _ = self._loaded.get(tuple(key)) or self._load(tuple(key), args)
         pack(_parameters.slots, 0, *values)
-        _checked(driver.cuLaunchKernel(handle, *grid, 1, threads, 1, 1, 0, stream, _parameters.address, 0))
+        _checked(driver.cuLaunchKernel(handle, grid[0], grid[1], 1, threads, 1, 1, 0, stream, _parameters.address, 0))
 
     def _load(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> tuple[Any, Callable[..., None], Any]:
         with global_compiler_lock:
             if key not in self._loaded:
                 signature = self.signature(args)
                 target = (capability(key[0]), numba_cuda.__version__)
-                dispatcher = compile_variant(self.function, signature, cuda.jit, "cuda", target)
+                jit = functools.partial(cuda.jit, max_registers=self.most_registers)
+                dispatcher = compile_variant(self.function, signature, jit, "cuda", target)
                 loaded = dispatcher.overloads[signature].library.get_cufunc()
                 layout = "".join(scalar[1] if scalar else "Q" for scalar in self._scalars)
                 layout += "q" * (key[1] - len(self._scalars))

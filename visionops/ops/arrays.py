@@ -19,6 +19,8 @@ from visionops.view import DeviceView, Stream, contiguous_strides
 
 View = Any  # a NumPy array or a DeviceView, whichever the back end takes
 
+_stream = functools.lru_cache(maxsize=64)(Stream)  # quicker to find than to build
+
 _DLPACK_HOST = (1, 3)  # CPU, and CUDA's pinned memory
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 
@@ -117,7 +119,7 @@ def operand(array: Any, name: str) -> Operand:
         return _from_torch(torch, array, name)
     if cupy and isinstance(array, cupy.ndarray):
         device = array.device.id
-        stream = Stream(device, cupy.cuda.get_current_stream(device).ptr)
+        stream = _stream(device, cupy.cuda.get_current_stream(device).ptr)
         view = DeviceView(array.data.ptr, array.shape, array.strides, array.dtype, stream)
         return Operand(array, _aligned(view, name), "cupy")
     if isinstance(array, np.ma.MaskedArray):
@@ -154,14 +156,14 @@ def _from_torch(torch: Any, tensor: Any, name: str) -> Operand:
         raise TypeError(f"{name} must be a dense tensor, got a nested one or layout {tensor.layout}")
     dtype = _from_torch_dtype(tensor.dtype, name)
     # torch can put off a negation or conjugation, so that the memory does not hold the values.
-    lazy = tensor.is_neg() or tensor.is_conj()
+    lazy = tensor.is_neg() or (dtype.kind == "c" and tensor.is_conj())
     if lazy:
         tensor = tensor.resolve_neg().resolve_conj()
     if not on_gpu:
         return Operand(tensor, _host_view(tensor, dtype), "torch", not lazy)
     device, shape = tensor.get_device(), tuple(tensor.shape)
     # What torch's compiled code calls; the public form builds a Stream, which costs as much as a launch.
-    stream = Stream(device, torch._C._cuda_getCurrentRawStream(device))
+    stream = _stream(device, torch._C._cuda_getCurrentRawStream(device))
     view = DeviceView(tensor.data_ptr(), shape, _in_bytes(tensor.stride(), dtype.itemsize), dtype, stream)
     return Operand(tensor, view, "torch", not lazy)
 

@@ -42,12 +42,13 @@ def minmax(x: Any, *, batch_dims: int | EllipsisType = ..., out: Any = None) -> 
         kept = 1
     else:
         raise ValueError(f"x has {len(shape)} axes, not 4, so batch_dims is needed: 0 for all of it, 1 for a batch")
-    entries = math.prod(shape[:kept])
-    if entries and 0 in shape[kept:]:
+    batch = shape[:kept]
+    entries = math.prod(batch)
+    if entries and 0 in shape:
         raise ValueError(f"an entry of x must have at least one item, got shape {shape} with batch_dims={kept}")
     if not is_contiguous(view):
         view = _in_memory_order(view, kept)
-    return produce(source, out, (*shape[:kept], 2), view.dtype, lambda out: source.backend.minmax(view, entries, out))
+    return produce(source, out, (*batch, 2), view.dtype, lambda out: source.backend.minmax(view, entries, out))
 
 
 def _in_memory_order(view: View, kept: int) -> View:
