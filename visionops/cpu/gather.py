@@ -20,7 +20,7 @@ _BATCH_BYTES = 2 << 10
 _BUFFER_PITCH = 32 << 10  # any closer, and one core's prefetcher takes lines from the next
 _AHEAD_BYTES = 4 << 10
 _SHORT_ROW = 32
-_LEAST_LISTED, _MOST_LISTED = 256, 1024
+_LEAST_LISTED, _MOST_LISTED = 128, 1024
 _CONSTANT = -(2**62)
 _UNLISTED = np.empty(0, np.int64)
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import prange
@@ -12,7 +12,7 @@ from visionops import pyramid, rules
 from visionops.cpu import gradient, histogram, sampling
 from visionops.cpu.access import items_to_line
 from visionops.cpu.histogram import TARGETS, Layout, Weights
-from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
+from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch
 from visionops.cpu.pixels import packed
 from visionops.cpu.simd import LANES
 from visionops.cpu.threads import worker_count
@@ -23,6 +23,7 @@ owner = helper(pyramid.owner)
 
 # A chunk's blocks should still be in L3 when they are scored.
 BUDGET = pyramid.Budget(chunk_bytes=16 << 20, piece_bytes=64 << 20, pixel_bytes=0)
+_FEW_BLOCKS, _FEW_PIXELS = 128, 1 << 15  # within both, threads cost more than they save
 _TILE_PIXELS = 512  # wide enough to stream the image, narrow enough for a band to stay in L2
 
 
@@ -61,28 +62,26 @@ class _Room(NamedTuple):
 
 def hog_blocks(images: Array, grids: Sequence[Grid], batch: int, out: Array) -> None:
     """Fill contiguous `out` with the blocks that `grids` place, for (..., rows, columns, channels) `images`."""
-    images = images.reshape(-1, *images.shape[-3:])
-    out = out.reshape(len(images), -1)
+    if images.ndim != 4:
+        images = images.reshape(-1, *images.shape[-3:])
+    out, each = out.ravel(), out.size // len(images)
     for first in range(0, len(images), batch):
         pixels = packed(images[first : first + batch])
         for grid in grids:
-            fill_grid(pixels, grid, out[first : first + batch].reshape(-1))
+            fill_grid(pixels, grid, out[first * each :])
 
 
 def fill_grid(pixels: Array, grid: Grid, out: Array) -> None:
     """Write the blocks of `grid` for each of the packed images to flat `out`."""
-    layout, weights = histogram.lay_out(grid.spec)
-    job, starts, room, integers = _tile(grid, len(pixels), pixels.shape[3], worker_count())
-    workers = workers_for(job.images * int(starts[-1]))
-    buffers = scratch(workers, room.partial), scratch(workers, integers, np.int32)
-    tables = grid.pieces.reshape(-1), starts, *weights
-    _blocks(workers, pixels.reshape(-1), *tables, job, layout, grid.sampling, room, *buffers, out)
+    threads = worker_count() if len(pixels) * grid.blocks > _FEW_BLOCKS or pixels.size > _FEW_PIXELS else 1
+    workers, floats, integers, args = _prepare(grid, len(pixels), pixels.shape[3], threads)
+    _blocks(workers, pixels.ravel(), *args, scratch(workers, floats), scratch(workers, integers, np.int32), out)
 
 
 @functools.lru_cache(maxsize=256)
-def _tile(grid: Grid, images: int, channels: int, threads: int) -> tuple[_Job, Array, _Room, int]:
-    """Cut the pieces into tiles, and size the scratch memory for one."""
-    layout, _ = histogram.lay_out(grid.spec)
+def _prepare(grid: Grid, images: int, channels: int, threads: int) -> tuple[int, int, int, tuple[Any, ...]]:
+    """Cut the pieces into tiles. Return the workers, the floats and integers that each needs, and the tables."""
+    layout, weights = histogram.lay_out(grid.spec)
     pieces = Piece(*grid.pieces.T)
     tile_columns = max(_TILE_PIXELS // layout.stride_columns // LANES, 1) * LANES
     tile_columns = min(tile_columns, 16 * LANES, -(-int(np.max(pieces.columns)) // LANES) * LANES)
@@ -111,7 +110,8 @@ def _tile(grid: Grid, images: int, channels: int, threads: int) -> tuple[_Job, A
     ends = itertools.accumulate(-(-size // 16) * 16 for size in sizes)
     room = _Room(*ends, slots=layout.band_rows * width)  # type: ignore[misc]
     job = _Job(images, *grid.image_shape, channels, grid.blocks, tile_rows, tile_columns)
-    return job, starts, room, room.slots + taps
+    args = (grid.pieces.ravel(), starts, *weights, job, layout, grid.sampling, room)
+    return min(threads, images * int(starts[-1])), room.partial, room.slots + taps, args
 
 
 @kernel

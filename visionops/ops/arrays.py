@@ -208,7 +208,7 @@ def restride(view: View, shape: tuple[int, ...], strides: tuple[int, ...]) -> Vi
     """Return other axes over the same memory, from the same first item."""
     if isinstance(view, DeviceView):
         return view._replace(shape=shape, strides=strides)
-    if view.flags.c_contiguous and view.size and math.prod(shape):  # several times quicker, and checks its bounds
+    if view.flags.c_contiguous and view.size and 0 not in shape:  # several times quicker, and checks its bounds
         return np.ndarray(shape, view.dtype, view, 0, strides)
     return np.lib.stride_tricks.as_strided(view, shape, strides)
 
