@@ -135,3 +135,37 @@ def test_nesting_that_would_overflow_opencvs_stack(tmp_path, nest):
     (tmp_path / "deep.yml").write_text("%YAML:1.0\n---\nentry: " + nest * 10**6)
     with pytest.raises(ValueError, match="past the limits"):
         vo.load_model(tmp_path / "deep.yml")
+
+
+FORMAT_1 = """%YAML:1.0
+---
+tiny: !!opencv-object-detector-hog
+   winSize: [ 4, 2 ]
+   blockSize: [ 2, 2 ]
+   blockStride: [ 2, 2 ]
+   cellSize: [ 2, 2 ]
+   nbins: 2
+   derivAperture: 1
+   winSigma: 0.5
+   histogramNormType: 0
+   L2HysThreshold: 0.25
+   gammaCorrection: 0
+   nlevels: 64
+   signedGradient: 1
+   SVMDetector: [ 1., 2., 3., 4., -0.5 ]
+   visionops:
+      version: 1
+      name: "_caf%C3%A9"
+      class_id: 3
+      threshold: 0.75
+      min_height: 1.5
+      object_box: [ 1., 0., 3., 2. ]
+"""
+
+
+def test_format_1_opens_whole(tmp_path):
+    """Every later release must pass this as it stands."""
+    (tmp_path / "tiny.yml").write_text(FORMAT_1)
+    spec = vo.HogSpec(2, 2, 2, 2, signed=True, gamma=False, clip=0.25)
+    options = {"object_box": (1, 0, 3, 2), "class_id": 3, "name": "café", "threshold": 0.75, "min_height": 1.5}
+    assert_same_model(vo.load_model(tmp_path / "tiny.yml"), vo.Model([[[1, 2], [3, 4]]], -0.5, spec=spec, **options))

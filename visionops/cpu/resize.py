@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
+from visionops import dtypes
 from visionops.cpu import sampling
 from visionops.cpu.access import load, store, store4
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
@@ -28,11 +29,6 @@ class _Job(NamedTuple):
 
 def resize(images: Array, out: Array) -> None:
     """Fill contiguous `out` from `images`; both are shaped (..., rows, columns, channels)."""
-    if images.dtype == np.float16:  # Numba has no float16 on the CPU
-        wide = np.empty(out.shape, np.float32)
-        resize(images.astype(np.float32, order="C"), wide)
-        out[...] = wide
-        return
     rows, columns, channels = out.shape[-3:]
     count = out.size // (rows * columns * channels)
     width = -(-columns // LANES) * LANES
@@ -41,13 +37,13 @@ def resize(images: Array, out: Array) -> None:
         count, images.shape[-3], images.shape[-2], rows, columns, channels, width, task_rows, images.dtype.kind == "u"
     )
     workers = workers_for(-(-count * rows // task_rows))
-    real = np.result_type(images.dtype, np.float32)
+    stored, real = dtypes.stored(images.dtype), np.result_type(images.dtype, np.float32)
     taps = width * sampling.most_taps(job.source_columns, columns)
     lines = scratch(workers, sampling.line_length(job.source_columns, channels), real)
     tables = scratch(workers, taps, np.int32), scratch(workers, taps, real)
     results = scratch(workers, width * channels + LANES, real)
-    pixels = np.ascontiguousarray(images).reshape(-1)
-    _resize(workers, pixels, job, Sampling(), lines, *tables, results, out.reshape(-1))
+    pixels = np.ascontiguousarray(images).ravel().view(stored)
+    _resize(workers, pixels, job, Sampling(), lines, *tables, results, out.ravel().view(stored))
 
 
 @kernel
@@ -99,7 +95,7 @@ def _work(
             for i in range(0, whole, LANES):
                 store(out, row * items + i, floor(load(result, i) + 0.5) if job.rounded else load(result, i))
             for i in range(whole, items):
-                out[row * items + i] = np.floor(result[i] + result.dtype.type(0.5)) if job.rounded else result[i]
+                store(out, row * items + i, np.floor(result[i] + result.dtype.type(0.5)) if job.rounded else result[i])
 
 
 @helper
