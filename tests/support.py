@@ -129,5 +129,5 @@ def run_python(code, timeout=600, **environment):
     command = [sys.executable, "-c", textwrap.dedent(code)]
     env = {**os.environ, **environment}
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=timeout)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()

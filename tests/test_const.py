@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import visionops as vo
-from tests.support import REAL_DTYPES, assert_filled, assert_same_bits, layouts, random_items, run_python
+from tests.support import REAL_DTYPES, assert_filled, assert_same_bits, layouts, random_items
 
 DTYPES = [*REAL_DTYPES, "complex64", "complex128"]
 
@@ -70,7 +70,8 @@ def test_any_constant(fast_device, data):
     assert_const(fast_device, value, tuple(shape), target, data.draw(st.integers(0, 15)))
 
 
-def check_every_float16(put=np.asarray):
+def test_float16_rounds_as_numpy_does(fast_device):
+    put = fast_device.put
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     with np.errstate(all="ignore"):
         assert_array_equal(vo.to_host(vo.const(put(halves), dtype="f4")), halves.astype("f4"))
@@ -81,15 +82,6 @@ def check_every_float16(put=np.asarray):
             values = np.concatenate([exact.astype(dtype), near, np.nextafter(near, 0), np.nextafter(near, 2 * near)])
             assert_same_bits(vo.to_host(vo.const(put(values), dtype="f2")), values.astype("f2"))
             assert np.isnan(vo.to_host(vo.const(put(np.full(9, np.nan, dtype)), dtype="f2"))).all()
-
-
-def test_float16_rounds_as_numpy_does(fast_device):
-    check_every_float16(fast_device.put)
-
-
-def test_float16_on_a_processor_with_no_instruction_for_it():
-    script = "from tests.test_const import check_every_float16; check_every_float16(); print('equal')"
-    assert run_python(script, NUMBA_CPU_NAME="generic") == "equal"
 
 
 def test_where_dtype_and_shape_come_from(device):

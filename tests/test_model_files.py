@@ -3,7 +3,6 @@
 import codecs
 import dataclasses
 
-import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -57,7 +56,6 @@ def test_a_model_comes_back_whole(rng, tmp_path, name, label):
     spec = vo.HogSpec((2, 4), (4, 12), (3, 2), 5, signed=True, gamma=False, clip=0.3, sigma=1.1)
     options = {"object_box": (0.1, 1, 9, 7), "class_id": -4, "name": label, "threshold": 0.7, "min_height": 1 / 3}
     model = random_model(rng, (2, 3), spec, **options)
-    model = dataclasses.replace(model, bias=float(np.float32(model.bias)))
     vo.save_model(model, tmp_path / name)
     assert_same_model(vo.load_model(tmp_path / name), model)
 

@@ -1,4 +1,4 @@
-"""Threads, fork and the compile cache, each in an interpreter of its own."""
+"""Threads, fork, the compile cache and other compiler settings, each in an interpreter of its own."""
 
 import pytest
 from numba.core import event
@@ -70,3 +70,13 @@ def test_no_kernel_leaves_its_arrays():
     """
     # An exception inside Numba's own thread pool can be lost; this layer runs the serial twins.
     assert " passed" in run_python(script, NUMBA_BOUNDSCHECK="1", NUMBA_THREADING_LAYER="workqueue")
+
+
+def test_a_processor_with_no_fused_multiply_add_and_no_float16():
+    script = """
+        import pytest
+        files = [f"tests/test_{name}.py" for name in ("hog", "softmax", "const", "skimage")]
+        chosen = "cpu and (blocks_match or every_row_length or rounds_as_numpy or edge_of_a_bin)"
+        raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", chosen, *files]))
+    """
+    assert " passed" in run_python(script, NUMBA_CPU_NAME="generic")

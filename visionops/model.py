@@ -23,7 +23,7 @@ class Model:
     weights
         Shaped (block rows, block columns, ``spec.block_length``), like the blocks of one window.
     bias
-        Added to every margin.
+        Added to every margin. Like the weights, it is rounded to float32.
     spec
         How the blocks that the model was trained on were made.
     object_box
@@ -61,7 +61,7 @@ class Model:
         # scikit-learn keeps its intercept in an array of one.
         bias = np.ravel(self.bias).item() if np.size(self.bias) == 1 else self.bias
         checked = {
-            "bias": arguments.real(bias, "bias", -_FLOAT32_MAX, _FLOAT32_MAX),
+            "bias": float(np.float32(arguments.real(bias, "bias", -_FLOAT32_MAX, _FLOAT32_MAX))),
             "object_box": None if self.object_box is None else _checked_box(self.object_box, self.window_shape),
             "class_id": arguments.integer(self.class_id, "class_id", lowest=-(2**31)),
             "threshold": arguments.real(self.threshold, "threshold", 0, 1),
