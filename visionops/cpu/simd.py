@@ -98,7 +98,7 @@ def _unary(name: str) -> Any:
     return intrinsic(typer)
 
 
-sqrt, absolute, floor, rint = map(_unary, ("sqrt", "fabs", "floor", "rint"))
+sqrt, absolute, floor = map(_unary, ("sqrt", "fabs", "floor"))
 
 
 def _extreme(comparison: str) -> Any:
