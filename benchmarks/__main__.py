@@ -14,6 +14,7 @@ SUITES = (
     "scan_gpu",
     "resources",
     "accuracy",
+    "training",
     "dropins_cpu",
     "dropins_gpu",
     "primitives_cpu",

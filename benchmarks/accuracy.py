@@ -1,13 +1,11 @@
 """Miss rate and average precision on the test images of INRIA Person."""
 
-import contextlib
-import io
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from PIL import Image
 
 import visionops as vo
 from benchmarks.frames import opencv, reference_scan
@@ -15,67 +13,59 @@ from benchmarks.report import Unavailable, table
 from visionops.io.images import read_image
 
 DATA = Path(os.environ.get("VISIONOPS_DATA", Path(__file__).parents[2] / "shared" / "data")) / "inria"
-ASPECT = 0.41
+HEADER = ("Miss rate", "AP50", "AP", "Recall at its threshold", "False positives an image")
 
 
-def _standard(boxes: np.ndarray) -> np.ndarray:
-    """Return (x, y, width, height) boxes as corners, with the protocol's fixed aspect."""
-    x, y, width, height = boxes.reshape(-1, 4).T
-    return np.stack([x + (width - ASPECT * height) / 2, y, x + (width + ASPECT * height) / 2, y + height], axis=1)
-
-
-def miss_rate(truth: COCO, results: list[dict]) -> float:
-    """Return the log-average miss rate of Dollár et al. (2012)."""
-    unmatched = {
-        image: _standard(np.array([person["bbox"] for person in truth.imgToAnns[image]])) for image in truth.imgs
-    }
-    hits = []
-    for result in sorted(results, key=lambda result: -result["score"]):
-        box, people = _standard(np.array(result["bbox"])), unmatched[result["image_id"]]
-        shared = (np.minimum(people[:, 2:], box[:, 2:]) - np.maximum(people[:, :2], box[:, :2])).clip(0).prod(axis=1)
-        overlaps = shared / ((people[:, 2:] - people[:, :2]).prod(axis=1) + (box[:, 2:] - box[:, :2]).prod() - shared)
-        hits.append(overlaps.max(initial=0) >= 0.5)
-        if hits[-1]:
-            unmatched[result["image_id"]] = np.delete(people, overlaps.argmax(), axis=0)
-    false_per_image = np.cumsum(np.logical_not(hits)) / len(truth.imgs)
-    missed = np.append(1, 1 - np.cumsum(hits) / len(truth.anns))
-    return float(np.exp(np.log(missed[np.searchsorted(false_per_image, np.logspace(-2, 0, 9), "right")]).mean()))
-
-
-def _ap50(truth: COCO, results: list[dict]) -> float:
-    evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
-    evaluation.evaluate()
-    evaluation.accumulate()
-    evaluation.summarize()
-    return float(evaluation.stats[1])
-
-
-def run(split: str = "test") -> str:
+def inria(split: str) -> Path:
     if not DATA.is_dir():
         raise Unavailable("VISIONOPS_DATA names no folder that holds inria/")
+    return DATA / f"{split}.json"
+
+
+def figures(result: vo.Evaluation) -> tuple[str, ...]:
+    point = result.at(-np.inf if result.threshold is None else result.threshold)
+    scores = (f"{result.miss_rate:.1%}", f"{result.ap50:.3f}", f"{result.ap:.3f}")
+    return (*scores, f"{point.recall:.1%}", f"{point.false_per_image:.2f}")
+
+
+def _changed(examples: list[vo.Example], change: Callable[[Image.Image], Image.Image]) -> Iterator[vo.Example]:
+    for example in examples:
+        with Image.open(example.image) as picture:
+            changed = change(picture.convert("RGB"))
+            yield vo.Example(changed, example.boxes_xyxy * (np.divide(changed.size, picture.size).tolist() * 2))
+
+
+def _opencv_results(examples: list[vo.Example]) -> Iterator[vo.Detections]:
     cv2 = opencv()
     cv2.setNumThreads(1)  # threaded, it can pair a score with the wrong box
-    peer = reference_scan(cv2.HOGDescriptor)
+    scan = reference_scan(cv2.HOGDescriptor)
+    for example in examples:
+        found, scores = scan(read_image(example.image)[..., ::-1].copy(), padding=(8, 8))
+        corners, sizes = np.hsplit(np.reshape(found, (-1, 4)), 2)
+        yield vo.Detections(np.hstack([corners, corners + sizes]), np.ravel(scores))
 
-    def ours(image: np.ndarray, min_height: int) -> tuple[np.ndarray, np.ndarray]:
-        found = vo.detect_people(image, threshold=0.2, min_height=min_height)
-        return np.hstack([found.boxes_xyxy[:, :2], found.boxes_xyxy[:, 2:] - found.boxes_xyxy[:, :2]]), found.scores
 
-    detectors = {
-        "`detect_people`": lambda image: ours(image, 86),
-        "`detect_people(min_height=64)`": lambda image: ours(image, 64),
-        f"OpenCV {cv2.__version__}: stride 8, padding 8, scale 1.05": lambda image: peer(
-            image[..., ::-1].copy(), padding=(8, 8)
+def run() -> str:
+    test = vo.read_annotations(inria("test"))
+    bgr = _changed(test, lambda picture: Image.merge("RGB", picture.split()[::-1]))
+    grey = _changed(test, lambda picture: picture.convert("L"))
+    half = _changed(test, lambda picture: picture.resize([side // 2 for side in picture.size], Image.Resampling.BOX))
+    cases = {
+        "**`people`**, from 86 pixels": ("people", test, {"min_height": 86}),
+        "`people`, from 86 pixels, as BGR": ("people", bgr, {"min_height": 86}),
+        "`people`, from 86 pixels, as grey": ("people", grey, {"min_height": 86}),
+        "`people`, from its default 64 pixels": ("people", test, {}),
+        "`people`, from 86 pixels, on the people 128 or taller": (
+            "people",
+            test,
+            {"min_height": 86, "ignore_below": 128},
         ),
+        "`people`, the same people at half size, from 64 pixels": ("people", half, {"ignore_below": 64}),
+        "`opencv-people`, from its default 86 pixels": ("opencv-people", test, {}),
+        f"OpenCV {opencv().__version__}: stride 8, padding 8, scale 1.05": (_opencv_results(test), test, {}),
     }
-    rows = []
-    with contextlib.redirect_stdout(io.StringIO()):  # pycocotools narrates
-        truth = COCO(DATA / f"{split}.json")
-        for name, detect in detectors.items():
-            results = [
-                {"image_id": number, "category_id": truth.getCatIds()[0], "bbox": box.tolist(), "score": float(score)}
-                for number, image in truth.imgs.items()
-                for box, score in zip(*detect(read_image(DATA / image["file_name"])), strict=True)
-            ]
-            rows.append((name, f"{miss_rate(truth, results):.1%}", f"{_ap50(truth, results):.2f}"))
-    return table(("Detector", "Miss rate", "AP50"), rows)
+    rows = [
+        (name, *figures(vo.evaluate(detector, dataset, progress=False, **options)))
+        for name, (detector, dataset, options) in cases.items()
+    ]
+    return table(("Detector", *HEADER), rows)

@@ -10,16 +10,21 @@ from benchmarks.frames import PHOTO
 from benchmarks.report import cpu_name, setting, table
 from benchmarks.timing import interleaved, once
 
-# The kernel's own high-water mark: ru_maxrss would count the parent's memory at the fork.
-PEAK = """
-import re, visionops as vo
+HUGE = """
+import visionops as vo
 from benchmarks.frames import frame
 image = frame(4320, 7680).astype("{dtype}", copy=False)
 if image.dtype.kind == "f":
     image /= 255
-assert len(vo.detect_people(image, min_height={height})) > 100
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+assert len(vo.detect_people(image)) > 100
 """
+
+
+def peak_bytes(code: str) -> int:
+    """Run `code` in a new process, and return the kernel's high-water mark. ru_maxrss would count the parent's too."""
+    command = [sys.executable, "-c", f"{code}\nprint(open('/proc/self/status').read())"]
+    status = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return int(status.rpartition("VmHWM:")[2].split()[0]) * 1024
 
 
 def run() -> str:
@@ -41,7 +46,7 @@ def run() -> str:
             ("`visionops detect`, the first time: compiles", f"{cold / 1e3:.0f} s"),
             ("`visionops detect`, later: the whole process", f"{warm.median / 1e3:.2f} s"),
         ]
-        for dtype, height in (("uint8", 86), ("uint8", 64), ("float32", 64), ("float64", 64)):
-            peak = int(python("-c", PEAK.format(dtype=dtype, height=height))) * 1024
-            rows.append((f"Peak memory, 7680x4320 {dtype} colour, `min_height={height}`", f"{peak / 1e9:.2f} GB"))
+    for dtype in ("uint8", "float32", "float64"):
+        peak = peak_bytes(HUGE.format(dtype=dtype))
+        rows.append((f"Peak memory, 7680x4320 {dtype} colour", f"{peak / 1e9:.2f} GB"))
     return f"{table(('Case', 'Measured'), rows)}\n\n{setting(cpu_name())}"

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 from numba import cuda
 from numba.cuda import dispatcher
 
@@ -15,6 +16,7 @@ from tests import simulator
 from visionops.compat.opencv import HOGDescriptor
 from visionops.cuda import runtime
 from visionops.ops.arrays import cuda_module, operand
+from visionops.ops.rescore import rescore
 
 
 def main(folder):
@@ -32,6 +34,8 @@ def main(folder):
         vo.resize(planes, (5, 5), channel_axis=0)
         vo.hog_blocks(planes, vo.HogSpec(bins=5), channel_axis=0)
         vo.score_windows(vo.hog_blocks(planes, channel_axis=0), model)
+        source = operand(simulator.Array((1, 128, 64, 3), dtype), "images")
+        rescore(source, source.view, np.ones((1, 6), np.int64), vo.load_model("people").second_stage.network)
     for dtype in ("bool", "int16", "float16", "float32", "float64"):
         array = simulator.Array((2, 3), dtype)
         vo.minmax(array, batch_dims=0)

@@ -140,3 +140,13 @@ def to_bfloat16(values):
         place = np.maximum(np.frexp(values.astype(float))[1], -125) - 8
         rounded = np.ldexp(np.rint(np.ldexp(values.astype(float), -place)), place).astype(np.float32)
     return (rounded.view(np.uint32) >> 16).astype(np.uint16)
+
+
+def network_outputs(blocks, network):
+    """Run a second stage's network on one crop's blocks, in float64."""
+    x = blocks.astype(np.float64)
+    for index, (weights, bias, stride, padding) in enumerate(network.layers):
+        padded = np.pad(np.maximum(x, 0) if index else x, ((padding, padding), (padding, padding), (0, 0)))
+        patches = np.lib.stride_tricks.sliding_window_view(padded, weights.shape[:2], (0, 1))[::stride, ::stride]
+        x = np.einsum("yxcij,ijco->yxo", patches, weights) + bias
+    return x.ravel()

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import visionops as vo
+from visionops.network import Layer, Network
 
 ROOT = Path(__file__).parents[1]
 PHOTO = ROOT / "examples" / "pedestrians.jpg"
@@ -131,3 +132,15 @@ def run_python(code, timeout=600, **environment):
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=timeout)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
+
+
+def random_network(rng, crop_shape, convolutions):
+    """`convolutions` are (side, stride, padding, channels); a dense layer of outputs follows."""
+    layers, (rows, columns), channels = [], vo.HogSpec().block_grid(crop_shape), 36
+    for side, stride, padding, width in convolutions:
+        weights = rng.normal(size=(side, side, channels, width)) / np.sqrt(side * side * channels / 2)
+        layers.append(Layer(weights, rng.normal(size=width) / 4, stride, padding))
+        rows, columns = ((size + 2 * padding - side) // stride + 1 for size in (rows, columns))
+        channels = width
+    weights = rng.normal(size=(rows, columns, channels, 5)) / np.sqrt(rows * columns * channels) * (1, *[0.1] * 4)
+    return Network(crop_shape, (*layers, Layer(weights, np.zeros(5))))

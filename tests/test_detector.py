@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import visionops as vo
-from tests.support import PHOTO, SCORE_TOLERANCE, needs_gpu, random_model
+from tests.support import PHOTO, SCORE_TOLERANCE, layouts, needs_gpu, random_model
 from visionops.compat.opencv import HOGDescriptor
 
 # Model-labelled: the people in the example photograph who stand clear of the others and are tall enough.
@@ -25,12 +25,16 @@ def best_overlap(box, found):
     )
 
 
+def detect_linear(image, **options):
+    return vo.Detector(vo.load_model("opencv-people"), **options).detect(image)
+
+
 def heights(found):
     return found.boxes_xyxy[:, 3] - found.boxes_xyxy[:, 1]
 
 
 def test_boxes_are_tight_and_best_first(fast_device, photo):
-    found = vo.detect_people(fast_device.put(photo))
+    found = detect_linear(fast_device.put(photo))
     assert min(best_overlap(box, found) for box in PEOPLE) > 0.55
     assert (np.diff(found.scores) <= 0).all()
     assert 0.5 <= found.scores.min() <= found.scores.max() <= 1
@@ -38,19 +42,19 @@ def test_boxes_are_tight_and_best_first(fast_device, photo):
 
 def test_min_height_finds_smaller_people(fast_device, photo):
     half = fast_device.put(vo.resize(photo, (288, 384), channel_axis=-1))
-    assert best_overlap(PEOPLE[0] / 2, vo.detect_people(half)) < 0.5
-    assert best_overlap(PEOPLE[0] / 2, vo.detect_people(half, min_height=43)) > 0.55
+    assert best_overlap(PEOPLE[0] / 2, detect_linear(half)) < 0.5
+    assert best_overlap(PEOPLE[0] / 2, detect_linear(half, min_height=43)) > 0.55
 
 
 def test_a_person_at_the_edge_is_found(fast_device, photo):
     right, bottom = PEOPLE[0, 2:]
     corner = fast_device.put(photo[:bottom, :right])
-    assert best_overlap(PEOPLE[0], vo.detect_people(corner)) > 0.55
-    assert best_overlap(PEOPLE[0], vo.detect_people(corner, border=0)) < 0.55
+    assert best_overlap(PEOPLE[0], detect_linear(corner)) > 0.55
+    assert best_overlap(PEOPLE[0], detect_linear(corner, border=0)) < 0.55
 
 
 def test_height_range(photo):
-    found = vo.detect_people(photo, threshold=0, min_height=100, max_height=200, overlap=1, border=0)
+    found = detect_linear(photo, threshold=0, min_height=100, max_height=200, overlap=1, border=0)
     assert_allclose([heights(found).min(), heights(found).max()], [100, 200], rtol=0.01)
     assert len(np.unique(heights(found).round())) == 9
 
@@ -74,7 +78,14 @@ def test_forms_of_one_photograph_agree(fast_device, photo):
     expected = vo.detect_people(fast_device.put(photo))
     rgba = np.dstack([photo, np.full_like(photo[..., 0], 255)])
     planes = np.moveaxis(photo, -1, 0).copy()
-    for other in (rgba, planes, photo / 255, planes.astype(np.float32) / 255, photo.astype(np.uint16) * 257):
+    for other in (
+        rgba,
+        planes,
+        photo / 255,
+        planes.astype(np.float32) / 255,
+        photo.astype(np.uint16) * 257,
+        *layouts(photo),
+    ):
         assert vo.detect_people(fast_device.put(other)) == expected
     grey = photo[..., 1]
     assert vo.detect_people(fast_device.put(grey)) == vo.detect_people(fast_device.put(np.dstack([grey] * 3)))
@@ -98,7 +109,7 @@ def test_batches(fast_device, photo, people):
 
 def test_several_models_keep_their_classes(fast_device, rng, photo, people):
     other = random_model(rng, (3, 3), vo.HogSpec(6, 12, 6), class_id=5, min_height=100, threshold=0)
-    models = [people, replace(people, class_id=1, threshold=0.9), other]
+    models = [people, replace(people, class_id=1, threshold=0.9), other, replace(vo.load_model("people"), class_id=2)]
     images = fast_device.put(np.stack([photo, photo[:, ::-1]]))
     together = vo.Detector(models).detect_batch(images)
     for model in models:
@@ -109,7 +120,7 @@ def test_several_models_keep_their_classes(fast_device, rng, photo, people):
 
 @pytest.mark.parametrize("shape", [(1, 1), (10, 3000, 3), (3000, 2), (0, 0), (0, 50, 3)])
 def test_images_too_small_for_a_person(device, shape):
-    assert len(vo.detect_people(device.put(np.zeros(shape, np.uint8)), threshold=0)) == 0
+    assert len(detect_linear(device.put(np.zeros(shape, np.uint8)), threshold=0)) == 0
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -1, 200])
@@ -138,14 +149,14 @@ def test_the_same_bits_a_thousand_times_from_eight_threads(fast_device, photo, p
 
 def test_a_detector_survives_pickle(photo, people):
     detector = pickle.loads(pickle.dumps(vo.Detector(people)))
-    assert detector.detect(photo) == vo.detect_people(photo)
+    assert detector.detect(photo) == detect_linear(photo)
     assert not detector.models[0].weights.flags.writeable
 
 
 @needs_gpu
 @pytest.mark.parametrize("options", [{}, {"min_height": 50}, {"stride": 4}])
 def test_the_gpu_agrees_with_the_cpu_on_every_window(photo, options):
-    host, gpu = (vo.detect_people(x, threshold=0, overlap=1, **options) for x in (photo, vo.to_device(photo)))
+    host, gpu = (detect_linear(x, threshold=0, overlap=1, **options) for x in (photo, vo.to_device(photo)))
     host, gpu = (found[np.lexsort((found.scores, *found.boxes_xyxy.T))] for found in (host, gpu))
     assert np.array_equal(host.boxes_xyxy, gpu.boxes_xyxy)
     margins = [np.log(scores / (1 - scores)) for scores in (host.scores.astype(float), gpu.scores.astype(float))]

@@ -64,7 +64,7 @@ def test_cv2_detects_with_a_saved_model(cv2, tmp_path, photo, people):
     vo.save_model(people, tmp_path / "people.xml")
     theirs = cv2.HOGDescriptor(str(tmp_path / "people.xml"))
     assert_same(theirs.detectMultiScale(photo), with_people(cv2.HOGDescriptor).detectMultiScale(photo))
-    assert vo.Detector(vo.load_model(tmp_path / "people.xml")).detect(photo) == vo.detect_people(photo)
+    assert vo.Detector(vo.load_model(tmp_path / "people.xml")).detect(photo) == vo.Detector(people).detect(photo)
 
 
 @pytest.mark.parametrize("name", NAMES[:4])
@@ -124,7 +124,7 @@ def test_what_cannot_be_saved_leaves_the_file_alone(rng, tmp_path, people):
     with pytest.raises(ValueError, match="objname"):
         HOGDescriptor().save(path, "<b>")
     with pytest.raises(ValueError, match="must end in one of"):
-        vo.save_model(people, tmp_path / "model.npz")
+        HOGDescriptor().save(tmp_path / "model.npz")
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("kept.xml", "precious")]
 
 

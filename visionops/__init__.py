@@ -4,6 +4,9 @@ from visionops.detection.builtin import detect_people
 from visionops.detection.detector import Detector
 from visionops.detection.model_files import load_model, save_model
 from visionops.detections import Detections
+from visionops.evaluation import Evaluation, evaluate
+from visionops.examples import Example
+from visionops.io.annotations import read_annotations
 from visionops.model import Model
 from visionops.ops.const import const
 from visionops.ops.hog import hog, hog_blocks
@@ -15,17 +18,21 @@ from visionops.ops.softmax import log_softmax, softmax
 from visionops.ops.transfer import to_device, to_host
 from visionops.ops.windows import detect_windows, score_windows
 from visionops.spec import HogSpec
+from visionops.training.job import train
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Detections",
     "Detector",
+    "Evaluation",
+    "Example",
     "HogSpec",
     "Model",
     "const",
     "detect_people",
     "detect_windows",
+    "evaluate",
     "hog",
     "hog_blocks",
     "load_model",
@@ -33,10 +40,12 @@ __all__ = [
     "minmax",
     "nms",
     "pad",
+    "read_annotations",
     "resize",
     "save_model",
     "score_windows",
     "softmax",
     "to_device",
     "to_host",
+    "train",
 ]

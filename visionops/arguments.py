@@ -1,9 +1,12 @@
-"""Checks for scalar arguments, whose errors name the argument, the need and what arrived."""
+"""Checks for arguments, whose errors name the argument, the need and what arrived."""
 
 import math
 import numbers
 import operator
 from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 Pair = tuple[int, int]
 
@@ -68,6 +71,19 @@ def flag(value: Any, name: str) -> bool:
     if value not in (False, True):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
+
+
+def finite_array(values: ArrayLike, name: str) -> NDArray[np.float32]:
+    """Return a read-only float32 copy of real, finite numbers."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "fiu" or np.ma.is_masked(values):
+        raise TypeError(f"{name} must hold real, unmasked numbers, got {type(values).__name__} of {array.dtype}")
+    with np.errstate(over="ignore"):
+        array = np.array(array, np.float32, order="C")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite in float32, got NaN or infinity")
+    array.flags.writeable = False
+    return array
 
 
 def size_text(shape: tuple[int, ...]) -> str:

@@ -1,7 +1,7 @@
-"""A linear classifier over a window of HOG blocks."""
+"""A classifier over a window of HOG blocks."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from visionops import arguments
 from visionops.arguments import Pair, size_text
+from visionops.second_stage import SecondStage
 from visionops.spec import HogSpec, require_spec
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -16,7 +17,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """An immutable linear model. A window's margin is ``bias + sum(weights * blocks)``.
+    """An immutable linear model, perhaps with a second stage. A window's margin is ``bias + sum(weights * blocks)``.
 
     Parameters
     ----------
@@ -37,6 +38,8 @@ class Model:
     min_height
         The smallest object, in pixels, that a `Detector` looks for unless told otherwise.
         None means the height of `object_box`.
+    second_stage
+        What a `Detector` puts the best windows through. `threshold` then applies to its scores.
 
     Examples
     --------
@@ -53,11 +56,14 @@ class Model:
     name: str = "model"
     threshold: float = 0.5
     min_height: float | None = None
+    second_stage: SecondStage | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "weights", _checked_weights(self.weights, require_spec(self.spec)))
         if not isinstance(self.name, str):
             raise TypeError(f"name must be a string, got {self.name!r}")
+        if not isinstance(self.second_stage, SecondStage | None):
+            raise TypeError(f"second_stage must be a SecondStage or None, got {type(self.second_stage).__name__}")
         # scikit-learn keeps its intercept in an array of one.
         bias = np.ravel(self.bias).item() if np.size(self.bias) == 1 else self.bias
         checked = {
@@ -92,6 +98,20 @@ class Model:
         rows, columns = self.window_shape
         return self.object_box or (0.0, 0.0, float(columns), float(rows))
 
+    @property
+    def object_height(self) -> float:
+        """The object's height within the window."""
+        return self.object_xyxy[3] - self.object_xyxy[1]
+
+    @property
+    def aspect(self) -> float:
+        """The object's width over its height."""
+        return (self.object_xyxy[2] - self.object_xyxy[0]) / self.object_height
+
+    def first_stage(self) -> "Model":
+        """Return the linear model alone, with a threshold of 0.5 if it had a second stage."""
+        return replace(self, second_stage=None, threshold=0.5) if self.second_stage else self
+
     @classmethod
     def from_opencv(
         cls, vector: ArrayLike, *, window_shape: Pair = (128, 64), spec: HogSpec = HogSpec(), **options: Any
@@ -102,7 +122,7 @@ class Model:
         is the bias. `options` are those of `Model`.
         """
         rows, columns = window_grid(require_spec(spec), arguments.pair(window_shape, "window_shape"))
-        values = _real_array(vector, "vector")
+        values = arguments.finite_array(vector, "vector")
         if values.size and values.size not in values.shape:
             raise ValueError(f"vector must be flat, one row or one column, got shape {values.shape}")
         values = values.ravel()
@@ -119,6 +139,11 @@ class Model:
 
     def to_opencv(self) -> NDArray[np.float32]:
         """Return the weights and bias as the vector that ``cv2.HOGDescriptor.setSVMDetector`` takes."""
+        if self.second_stage:
+            raise ValueError(
+                f"{self.name} has a second stage, which OpenCV cannot run; export model.first_stage() instead, which "
+                "is less accurate, or save both stages as a .npz file"
+            )
         by_row = self.weights.reshape(*self.window_blocks, *self.spec.cells, self.spec.bins)
         return np.append(by_row.transpose(1, 0, 3, 2, 4), np.float32(self.bias))
 
@@ -145,19 +170,8 @@ def require_models(models: Model | Sequence[Model]) -> tuple[Model, ...]:
     return found
 
 
-def _real_array(values: ArrayLike, name: str) -> NDArray[np.float32]:
-    array = np.asarray(values)
-    if array.dtype.kind not in "fiu" or np.ma.is_masked(values):
-        raise TypeError(f"{name} must hold real, unmasked numbers, got {type(values).__name__} of {array.dtype}")
-    with np.errstate(over="ignore"):
-        array = np.array(array, np.float32, order="C")
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite in float32, got NaN or infinity")
-    return array
-
-
 def _checked_weights(weights: ArrayLike, spec: HogSpec) -> NDArray[np.float32]:
-    array = _real_array(weights, "weights")
+    array = arguments.finite_array(weights, "weights")
     length = spec.block_length
     if array.ndim != 3 or array.size == 0:
         raise ValueError(
@@ -167,7 +181,6 @@ def _checked_weights(weights: ArrayLike, spec: HogSpec) -> NDArray[np.float32]:
         )
     if array.shape[2] != length:
         raise ValueError(f"spec gives {length} values a block, but weights has {array.shape[2]}")
-    array.flags.writeable = False
     return array
 
 

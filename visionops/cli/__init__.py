@@ -3,9 +3,12 @@
 import typer
 
 from visionops.cli.detect import detect
+from visionops.cli.evaluate import evaluate
+from visionops.cli.train import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(detect)
+for command in (detect, train, evaluate):
+    app.command()(command)
 
 
 @app.callback()

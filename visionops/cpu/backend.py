@@ -7,6 +7,7 @@ from visionops.cpu.copy import copy
 from visionops.cpu.hog import BUDGET, hog_blocks
 from visionops.cpu.minmax import minmax
 from visionops.cpu.pad import pad
+from visionops.cpu.rescore import rescore
 from visionops.cpu.resize import resize
 from visionops.cpu.scan import scan
 from visionops.cpu.softmax import softmax
@@ -26,6 +27,7 @@ __all__ = [
     "minmax",
     "pad",
     "pixel_votes",
+    "rescore",
     "resize",
     "scan",
     "score_windows",

@@ -9,15 +9,24 @@ _MOST_CELLS = 512  # along one axis
 
 def suppress(boxes: Array, class_ids: Array, overlap: float, by_union: bool) -> Array:
     """Return a mask of the boxes that no earlier kept box of their class overlaps by more than `overlap`."""
-    kept = np.zeros(len(boxes), np.bool_)
-    if len(boxes):
+    return _leaders(boxes, class_ids, overlap, by_union, False) == np.arange(len(boxes))
+
+
+def leaders(boxes: Array, overlap: float) -> Array:
+    """Return, for each box, the first kept box whose IoU with it exceeds `overlap`. A kept box leads itself."""
+    return _leaders(boxes, np.zeros(len(boxes), np.int32), overlap, True, True)
+
+
+def _leaders(boxes: Array, class_ids: Array, overlap: float, by_union: bool, first: bool) -> Array:
+    found = np.arange(len(boxes))
+    if len(boxes) and overlap < 1:  # at 1 nothing is dropped, and the grid would fill with every box
         boxes = np.ascontiguousarray(boxes, np.float64)
         cells = np.empty(boxes.shape, np.int64)
         rows, columns, entries = _place(boxes, cells)
         # Only the pages for the boxes that are kept get touched.
         heads, links = np.full((rows, columns), -1, np.int64), np.empty((entries, 2), np.int64)
-        _suppress(boxes, np.ascontiguousarray(class_ids), cells, overlap, by_union, heads, links, kept)
-    return kept
+        _suppress(boxes, np.ascontiguousarray(class_ids), cells, overlap, by_union, first, heads, links, found)
+    return found
 
 
 @routine
@@ -53,21 +62,21 @@ def _overlaps(boxes: Array, a: int, b: int, overlap: float, by_union: bool) -> b
 
 @routine
 def _suppress(
-    boxes: In, class_ids: In, cells: In, overlap: float, by_union: bool, heads: Out, links: Out, kept: Out
+    boxes: In, class_ids: In, cells: In, overlap: float, by_union: bool, first: bool, heads: Out, links: Out, found: Out
 ) -> None:
     """Each cell has a linked list: `heads` holds its first entry, and an entry is a box and the next entry."""
     used = 0
     for i in range(len(boxes)):
         rows, columns = range(cells[i, 1], cells[i, 3] + 1), range(cells[i, 0], cells[i, 2] + 1)
-        free = True
         for row in rows:
             for column in columns:
                 entry = heads[row, column]
-                while free and entry >= 0:
+                while entry >= 0 and (first or found[i] == i):
                     other, entry = links[entry, 0], links[entry, 1]
-                    free = class_ids[other] != class_ids[i] or not _overlaps(boxes, i, other, overlap, by_union)
-        if free:
-            kept[i] = True
+                    rival = other < found[i] and class_ids[other] == class_ids[i]
+                    if rival and _overlaps(boxes, i, other, overlap, by_union):
+                        found[i] = other
+        if found[i] == i:
             for row in rows:
                 for column in columns:
                     links[used, 0], links[used, 1] = i, heads[row, column]

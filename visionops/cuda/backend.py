@@ -7,6 +7,7 @@ from visionops.cuda.copy import copy
 from visionops.cuda.hog import BUDGET, hog_blocks
 from visionops.cuda.minmax import minmax
 from visionops.cuda.pad import pad
+from visionops.cuda.rescore import rescore
 from visionops.cuda.resize import resize
 from visionops.cuda.scan import scan
 from visionops.cuda.softmax import softmax
@@ -26,6 +27,7 @@ __all__ = [
     "minmax",
     "pad",
     "pixel_votes",
+    "rescore",
     "resize",
     "scan",
     "score_windows",

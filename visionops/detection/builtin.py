@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from visionops.detection.detector import Detector
 from visionops.detections import Detections
+from visionops.io import native_models
 from visionops.model import Model
 
-DEFAULT_PEOPLE = "opencv-people"
+DEFAULT_PEOPLE = "people"
 
 
 def opencv_vector(name: str) -> NDArray[np.float32]:
@@ -28,13 +29,19 @@ def _opencv_people() -> Model:
     return Model.from_opencv(opencv_vector("people"), object_box=box, name="opencv-people", min_height=86)
 
 
-BUILT_IN = {"opencv-people": _opencv_people}
+@functools.cache
+def _people() -> Model:
+    with resources.as_file(resources.files(__package__) / "models" / "people.npz") as path:
+        return native_models.read(path)
+
+
+BUILT_IN = {"people": _people, "opencv-people": _opencv_people}
 
 
 def detect_people(image: Any, **detector_options: Any) -> Detections:
     """Find upright people in one image, on the device where it lives.
 
-    This is ``Detector(load_model("opencv-people"), **detector_options).detect(image)``.
+    This is ``Detector(load_model("people"), **detector_options).detect(image)``.
 
     Examples
     --------

@@ -1,13 +1,16 @@
 """Finding objects at every size in an image."""
 
+import copy
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from visionops import arguments, rules
+from visionops import arguments, boxes, rules
 from visionops.arguments import Pair
+from visionops.detection.candidates import Candidates
+from visionops.detection.refining import refine
 from visionops.detections import Detections
 from visionops.io.images import is_picture, read_image
 from visionops.model import Model, require_models
@@ -54,6 +57,8 @@ class Detector:
         the window's margin around the object plus one block stride.
     overlap
         A box is dropped when a better one covers more than this share of the smaller of the two. 1 keeps all.
+    clip
+        Whether boxes are cut at the image's edge.
 
     Examples
     --------
@@ -74,11 +79,13 @@ class Detector:
         levels_per_octave: int = 8,
         border: Pair | int | None = None,
         overlap: float = OVERLAP,
+        clip: bool = True,
     ) -> None:
         self._models = require_models(models)
         self._threshold = None if threshold is None else arguments.real(threshold, "threshold", 0, 1)
         self._levels_per_octave = arguments.integer(levels_per_octave, "levels_per_octave", highest=64)
         self._overlap = arguments.real(overlap, "overlap", 0, 1)
+        self._clip = arguments.flag(clip, "clip")
         self._groups: dict[_Pyramid, list[Model]] = {}
         for model in self._models:
             pyramid = _Pyramid(
@@ -94,12 +101,23 @@ class Detector:
         """The models, in the order given."""
         return self._models
 
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """The threshold in force for each model."""
+        return tuple(map(self._threshold_of, self._models))
+
+    def with_threshold(self, threshold: float) -> "Detector":
+        """Return a detector that differs only in its threshold."""
+        other = copy.copy(self)
+        other._threshold = arguments.real(threshold, "threshold", 0, 1)
+        return other
+
     def detect(self, image: Any) -> Detections:
         """Find the objects in one image, on the device where it lives.
 
         `image` is grey, RGB or RGBA with channels last or first, or a path or PIL image. Alpha is ignored. uint8
-        and uint16 span their range, and floats span 0..1. The boxes are on the objects, clipped to the image and
-        best first; the scores are probabilities.
+        and uint16 span their range, and floats span 0..1. The boxes are on the objects, best first; the scores are
+        probabilities.
         """
         return self._detect(_read(image, "image"), batched=False)[0]
 
@@ -123,6 +141,9 @@ class Detector:
             results += self._detect(source, batched=False)
         return results
 
+    def _threshold_of(self, model: Model) -> float:
+        return model.threshold if self._threshold is None else self._threshold
+
     def _detect(self, source: Operand, batched: bool) -> list[Detections]:
         view = photos(source, batched, "images" if batched else "image")
         count, *size, _ = view.shape
@@ -130,18 +151,25 @@ class Detector:
         images, parts = [], []
         for pyramid, models in self._groups.items():
             levels = self._levels(shape, pyramid, models)
-            thresholds = [model.threshold if self._threshold is None else self._threshold for model in models]
-            margins = [_lowest_margin(threshold) for threshold in thresholds]
-            found = scan(source, view, levels, models, margins, pyramid.stride, pyramid.border, _SAMPLING)
-            for model, threshold, hits in zip(models, thresholds, found, strict=True):
-                boxes = _object_boxes(hits, model, shape, levels)
+            margins = [
+                model.second_stage.min_margin if model.second_stage else _lowest_margin(self._threshold_of(model))
+                for model in models
+            ]
+            scanned = scan(source, view, levels, models, margins, pyramid.stride, pyramid.border, _SAMPLING)
+            for model, hits in zip(models, scanned, strict=True):
+                found = _on_objects(hits, model, shape, levels)
+                if model.second_stage:
+                    found = refine(source, view, model, found)
+                inside = boxes.clipped(found.boxes, shape).astype(np.float32)
                 # With a wide border an object's box can lie wholly outside the image.
-                wanted = (_probability(hits.margin) >= threshold) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-                images.append(hits.image[wanted])
+                wanted = (_probability(found.margins) >= self._threshold_of(model)) & (boxes.sizes(inside) > 0).all(1)
+                images.append(found.image[wanted])
                 classes = np.full(len(images[-1]), model.class_id, np.int32)
-                parts.append(Detections(boxes[wanted], hits.margin[wanted], classes))
+                parts.append(
+                    Detections((inside if self._clip else found.boxes)[wanted], found.margins[wanted], classes)
+                )
         image, merged = np.concatenate(images), Detections.concatenate(parts)
-        if count > 1 and len(parts) > 1:
+        if count > 1:
             order = np.argsort(image, kind="stable")
             image, merged = image[order], merged[order]
         # Ranked by margin, since large ones all round to a probability of 1.
@@ -175,8 +203,7 @@ def _own_border(model: Model) -> Pair:
 
 
 def _scale_range(model: Model, min_height: float | None, max_height: float | None) -> tuple[float, float]:
-    _, top, _, bottom = model.object_xyxy
-    native = bottom - top
+    native = model.object_height
     lowest = (model.min_height or native) if min_height is None else arguments.positive(min_height, "min_height")
     if lowest * MAX_ENLARGEMENT < native:
         raise ValueError(
@@ -189,11 +216,10 @@ def _scale_range(model: Model, min_height: float | None, max_height: float | Non
     return lowest / native, highest / native
 
 
-def _object_boxes(hits: Hits, model: Model, shape: Pair, levels: tuple[Pair, ...]) -> Any:
-    limits = np.array([shape[1], shape[0]] * 2)
-    scales = limits / np.array(levels).reshape(-1, 2)[:, [1, 0, 1, 0]]
+def _on_objects(hits: Hits, model: Model, shape: Pair, levels: tuple[Pair, ...]) -> Candidates:
+    scales = np.array([shape[1], shape[0]] * 2) / np.array(levels).reshape(-1, 2)[:, [1, 0, 1, 0]]
     corners = np.stack([hits.left, hits.top] * 2, axis=1)
-    return np.minimum(np.maximum((corners + model.object_xyxy) * scales[hits.level], 0), limits).astype(np.float32)
+    return Candidates(hits.image, (corners + model.object_xyxy) * scales[hits.level], hits.margin)
 
 
 def _probability(margins: Any) -> Any:

@@ -1,9 +1,10 @@
 """Models by name or from a file."""
 
 import os
+from pathlib import Path
 
 from visionops.detection.builtin import BUILT_IN
-from visionops.io import opencv_models
+from visionops.io import native_models, opencv_models
 from visionops.io.opencv_models import FilePath
 from visionops.model import Model
 from visionops.opencv_settings import Settings
@@ -12,7 +13,8 @@ from visionops.opencv_settings import Settings
 def load_model(name_or_path: FilePath) -> Model:
     """Return a built-in model, or the one in a file that `save_model` or ``cv2.HOGDescriptor.save`` wrote.
 
-    ``"opencv-people"`` holds OpenCV's default people weights. Files need OpenCV 4 or 5 to be installed.
+    ``"people"`` is the two-stage people model, and ``"opencv-people"`` holds OpenCV's default people weights.
+    OpenCV's files need OpenCV 4 or 5 to be installed. No file can run code.
 
     Examples
     --------
@@ -23,6 +25,10 @@ def load_model(name_or_path: FilePath) -> Model:
         return BUILT_IN[name_or_path]()
     if not os.path.exists(os.fspath(name_or_path)):
         raise FileNotFoundError(f"{name_or_path} is neither a file nor a built-in model: {', '.join(BUILT_IN)}")
+    with open(name_or_path, "rb") as file:
+        is_opencvs = file.read(5) in (b"%YAML", b"<?xml")  # it writes YAML under any name that it does not know
+    if not (is_opencvs or opencv_models.is_named(name_or_path)):
+        return native_models.read(Path(name_or_path))
     settings, vector, options = opencv_models.read(name_or_path)
     model = settings.model(vector, **options)
     if model is None:
@@ -30,12 +36,26 @@ def load_model(name_or_path: FilePath) -> Model:
     return model
 
 
-def save_model(model: Model, path: FilePath) -> None:
-    """Write a model as a file that `load_model` reads back whole, and that ``cv2.HOGDescriptor`` loads too.
+def require_savable(model: Model, path: FilePath, second_stage: bool) -> None:
+    """Refuse now what `save_model` would refuse later, for a model like `model` that may gain a second stage."""
+    if opencv_models.is_named(path):
+        if second_stage:
+            raise ValueError(f"{path} would be an OpenCV file, which cannot hold a second stage; end the name in .npz")
+        Settings.of(model)
+        opencv_models.opencv()
 
-    The extension picks the format: .xml, .yml, .yaml or .json, with .gz after it to compress. It needs OpenCV 4 or 5,
-    and a spec that OpenCV has.
+
+def save_model(model: Model, path: FilePath) -> None:
+    """Write a model as a file that `load_model` reads back whole. An earlier file is replaced in one step.
+
+    A name that ends in .xml, .yml, .yaml or .json, with or without .gz, gives a file that ``cv2.HOGDescriptor``
+    loads too. That needs OpenCV 4 or 5, a spec that OpenCV has, and no second stage. Any other name, by custom
+    ending in .npz, gives visionops' own format.
     """
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, got {type(model).__name__}")
-    opencv_models.write(path, Settings.of(model), model.to_opencv(), model=model)
+    if opencv_models.is_named(path):
+        vector = model.to_opencv()
+        opencv_models.write(path, Settings.of(model), vector, model=model)
+    else:
+        native_models.write(Path(path), model)

@@ -58,6 +58,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             yield file
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave the name on an empty file
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

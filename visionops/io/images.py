@@ -1,11 +1,13 @@
 """Image files, through Pillow."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 
 def is_picture(image: object) -> bool:
@@ -17,11 +19,25 @@ def read_image(source: str | os.PathLike[str] | Image.Image) -> NDArray[Any]:
     """Return a picture upright, as a viewer shows it: RGB uint8, or grey at the depth that it was saved in."""
     if isinstance(source, Image.Image):
         return _pixels(source)
+    with _opened(source) as picture:
+        return _pixels(picture)
+
+
+def upright_shape(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """Return the (rows, columns) that `read_image` would give, from the file's header."""
+    with _opened(path) as picture:
+        # Pillow turns a TIFF's size itself.
+        sideways = picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8) and picture.format != "TIFF"
+        return picture.size if sideways else picture.size[::-1]
+
+
+@contextlib.contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
     try:
-        with Image.open(source) as picture:
-            return _pixels(picture)
+        with Image.open(path) as picture:
+            yield picture
     except (Image.DecompressionBombError, SyntaxError) as error:  # Pillow's decoders raise SyntaxError
-        raise ValueError(f"cannot decode {os.fspath(source)}: {error}") from error
+        raise ValueError(f"cannot decode {os.fspath(path)}: {error}") from error
 
 
 def _pixels(picture: Image.Image) -> NDArray[Any]:

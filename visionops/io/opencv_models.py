@@ -23,7 +23,8 @@ _TYPE = "opencv-object-detector-hog"
 _EXTRAS, _EXTRAS_VERSION = "visionops", 1
 
 
-def _cv2() -> Any:
+def opencv() -> Any:
+    """Import OpenCV, or say how to install it."""
     try:
         import cv2
     except ImportError as error:
@@ -31,12 +32,17 @@ def _cv2() -> Any:
     return cv2
 
 
+def is_named(path: FilePath) -> bool:
+    """Whether a file's name marks it as OpenCV's."""
+    return Path(path).name.lower().removesuffix(".gz").endswith(FORMATS)
+
+
 def read(path: FilePath, name: str = "") -> tuple[Settings, Any, dict[str, Any]]:
     """Return the settings, the detector's vector (which may be empty) and the options for a `Model`.
 
     `name` picks an entry; the default is the first.
     """
-    cv2, file = _cv2(), Path(path)
+    cv2, file = opencv(), Path(path)
     try:
         storage = cv2.FileStorage(_text(file), cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
         node = storage.getNode(name) if name else storage.getFirstTopLevelNode()
@@ -94,7 +100,7 @@ def _read_extras(extras: Any) -> dict[str, Any]:
 
 def write(path: FilePath, settings: Settings, vector: Any, name: str = "", model: Model | None = None) -> None:
     """Write one entry, in the format that the extension names. The file is replaced only once it is complete."""
-    cv2, file = _cv2(), Path(path)
+    cv2, file = opencv(), Path(path)
     packed = file.suffix.lower() == ".gz"
     plain = file.with_suffix("") if packed else file
     if plain.suffix.lower() not in FORMATS:

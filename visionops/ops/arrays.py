@@ -222,6 +222,13 @@ def entry(view: View, index: int) -> View:
     return view[index]
 
 
+def entries(view: View, start: int, stop: int) -> View:
+    """Return ``view[start:stop]``, for bounds within the first axis."""
+    if isinstance(view, DeviceView):
+        return view._replace(address=view.address + start * view.strides[0], shape=(stop - start, *view.shape[1:]))
+    return view[start:stop]
+
+
 def reshape(view: View, shape: tuple[int, ...]) -> View:
     """Give a contiguous view another shape."""
     if isinstance(view, DeviceView):

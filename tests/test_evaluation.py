@@ -1,0 +1,146 @@
+import contextlib
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import visionops as vo
+from tests.support import PHOTO
+
+
+def person(x, height=100):
+    return [x, 0, x + 0.41 * height, height]
+
+
+def score(found, true, ignore=(), empty_images=0, **options):
+    """One image with (box, score) pairs, and then images with nothing in them."""
+    results = [vo.Detections([box for box, _ in found], [value for _, value in found])]
+    dataset = [vo.Example("a.jpg", true, ignore)] + [vo.Example("b.jpg")] * empty_images
+    return vo.evaluate(results + [vo.Detections()] * empty_images, dataset, **options)
+
+
+def test_miss_rate_worked_by_hand():
+    # Over 20 images, each false positive adds 0.05. The nine rates are 0.01, 0.018, 0.032 | 0.056 | 0.1, 0.18, ... 1.
+    order = [0, 900, 100, 1000, 200]
+    found = [(person(x), 1 - rank / 10) for rank, x in enumerate(order)]
+    result = score(found, [person(x) for x in (0, 100, 200, 300)], empty_images=19)
+    assert result.miss_rate == pytest.approx((0.75**3 * 0.5 * 0.25**5) ** (1 / 9))
+    assert_allclose(result.false_per_image, [0, 0.05, 0.05, 0.1, 0.1])
+    assert_allclose(result.recall, [0.25, 0.25, 0.5, 0.5, 0.75])
+    assert result.at(0.8) == pytest.approx((0.8, 0.5, 2 / 3, 0.05))
+    assert result.at(2) == (2, 0, 1, 0)
+    assert (result.images, result.objects) == (20, 4)
+
+
+def test_the_extremes():
+    nothing, perfect = score([], [person(0)]), score([(person(0), 1)], [person(0)])
+    assert (nothing.miss_rate, nothing.ap50, nothing.ap) == (1, 0, 0)
+    assert (perfect.miss_rate, perfect.ap50, perfect.ap) == (0, 1, 1)
+
+
+def test_a_second_box_on_one_person_is_false():
+    result = score([(person(0), 0.9), (person(2), 0.8)], [person(0), person(500)])
+    assert result.false_per_image.tolist() == [0, 1]
+
+
+def test_tied_scores_cannot_be_split():
+    for found in ([(person(0), 1), (person(900), 1)], [(person(900), 1), (person(0), 1)]):
+        assert score(found, [person(0), person(500)]).miss_rate == pytest.approx(0.5 ** (1 / 9))
+
+
+def test_widths_are_standard_for_people_only():
+    window = [([-29.5, 0, 70.5, 100], 1)]
+    standard, given = score(window, [person(0)]), score(window, [person(0)], aspect=None)
+    assert (standard.miss_rate, standard.ap50, standard.aspect) == (0, 0, 0.41)
+    assert given.miss_rate == 1
+    car = score([([20, 0, 220, 50], 1)], [[0, 0, 200, 50]])
+    assert (car.miss_rate, car.aspect) == (0, None)
+
+
+def test_a_region_absorbs_any_number_but_a_true_box_comes_first():
+    found = [(person(x), 1 - x / 1000) for x in (0, 100, 200)]
+    result = score(found, [person(200), person(700)], [[0, 0, 400, 100]])
+    assert (result.recall.tolist(), result.false_per_image.tolist()) == ([0.5], [0])
+
+
+def test_small_and_unclear_boxes_are_ignored():
+    found = [(person(0, 45), 0.9), (person(900, 39), 0.8), (person(800, 41), 0.7), (person(100), 0.6)]
+    result = score(found, [person(0, 45), person(100)], ignore_below=50)
+    assert (result.objects, result.false_per_image.tolist(), result.recall.tolist()) == (1, [1, 1], [0, 1])
+    unclear = vo.Example("a.jpg", [person(0), person(100)], clarity=[1, 0.5])
+    assert vo.evaluate([vo.Detections([person(0)], [1])], [unclear]).miss_rate == 0
+
+
+def test_a_crowd_is_not_capped_at_cocos_hundred():
+    true = [person(50 * i) for i in range(300)]
+    assert score([(box, 0.5) for box in true], true).ap == 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ap_is_that_of_pycocotools(seed):
+    coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
+    rng = np.random.default_rng(seed)
+    dataset, results, annotations, records = [], [], [], []
+    for image in range(8):
+        true = np.hstack([rng.integers(0, 60, (count := rng.integers(0, 9), 2)), rng.integers(8, 40, (count, 2))])
+        crowd = rng.random(count) < 0.2
+        near = np.repeat(true, 3, axis=0) + rng.integers(-3, 4, (3 * count, 4))
+        found = np.vstack([near, rng.integers(1, 60, (rng.choice([0, 5, 130]), 4))])
+        scores = rng.integers(1, 32, len(found)) / 32  # with ties
+        corners = [np.hstack([part[:, :2], part[:, :2] + part[:, 2:]]) for part in (true, found)]
+        dataset.append(vo.Example("", corners[0][~crowd], corners[0][crowd]))
+        results.append(vo.Detections(corners[1], scores))
+        own = {"image_id": image, "category_id": 1}
+        for box, flag in zip(true.tolist(), crowd.tolist(), strict=True):
+            annotations.append({**own, "id": len(annotations) + 1, "bbox": box, "area": 1, "iscrowd": flag})
+        records += [{**own, "bbox": box, "score": value} for box, value in zip(found.tolist(), scores, strict=True)]
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth = coco.COCO()
+        images = [{"id": image} for image in range(8)]
+        truth.dataset = {"info": {}, "images": images, "annotations": annotations, "categories": [{"id": 1}]}
+        truth.createIndex()
+        oracle = cocoeval.COCOeval(truth, truth.loadRes(records), "bbox")
+        oracle.evaluate()
+        oracle.accumulate()
+        oracle.summarize()
+    result = vo.evaluate(results, dataset)
+    assert (result.ap, result.ap50) == pytest.approx(tuple(oracle.stats[:2]), abs=1e-12)
+
+
+def test_a_model_runs_below_its_threshold(fast_device, people, photo, capsys):
+    weak = vo.Detector(people, threshold=0.05).detect(photo)[-1]
+    assert weak.scores[0] < people.threshold
+    options = {"device": fast_device.name, "progress": False}
+    for detector in ("opencv-people", people, vo.Detector(people, threshold=0.99)):
+        result = vo.evaluate(detector, [(PHOTO, weak.boxes_xyxy)], **options)
+        assert result.recall[-1] == 1
+        assert result.at(result.threshold).recall == 0
+    assert result.threshold == 0.99
+    assert capsys.readouterr() == ("", "")
+
+
+ONE = [vo.Example(PHOTO, [person(0)])]
+
+
+@pytest.mark.parametrize(
+    ("detector", "dataset", "options", "message"),
+    [
+        ([], [], {}, "at least one image"),
+        ([vo.Detections()], [vo.Example("a.jpg")], {}, "nothing to find"),
+        ([], ONE, {}, "each of the 1 images, got 0"),
+        (vo.Detections(), ONE, {}, "list of Detections"),
+        ([vo.Detections([[5, 5, 2, 9]], [1])], ONE, {}, "right >= left"),
+        ([vo.Detections([person(0)], [np.nan])], ONE, {}, "NaN"),
+        ([vo.Detections([person(0)] * 2, [1, 1], [0, 1])], ONE, {}, "several classes"),
+        ([vo.Detections()], [("a.jpg", [[0, 0, np.nan, 1]])], {}, "a true box of a.jpg"),
+        ([vo.Detections()], ONE, {"min_height": 50}, "min_height can only"),
+        ([vo.Detections()], [PHOTO], {}, r"dataset\[0\] must be"),
+        ("opencv-people", ONE, {"device": "tpu"}, "'cpu' or 'cuda'"),
+        ("opencv-people", [vo.Example(PHOTO, [person(0)], shape=(768, 576))], {}, "EXIF"),
+        ("opencv-people", [vo.Example(PHOTO, [person(0)], shape=(288, 384))], {}, "another size"),
+    ],
+)
+def test_bad_input_is_named(detector, dataset, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        vo.evaluate(detector, dataset, **options)

@@ -1,0 +1,50 @@
+"""What the commands share."""
+
+import contextlib
+import enum
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from visionops.io.progress import printable
+
+
+class Device(enum.StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+DeviceOption = Annotated[Device, typer.Option(help="Where to scan.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+MinHeight = Annotated[float | None, typer.Option(help="The smallest object to look for, in pixels.")]
+MaxHeight = Annotated[float | None, typer.Option(help="The tallest object to look for, in pixels.")]
+ModelName = Annotated[str, typer.Option(metavar="NAME|FILE", help="A built-in model or a model file.")]
+
+DatasetPath = Annotated[
+    Path,
+    typer.Argument(metavar="DATASET", help="A COCO JSON file, a Pascal VOC folder, or a YOLO folder or YAML file."),
+]
+Category = Annotated[str | None, typer.Option(help="The class, by name or number, where there are several.")]
+Split = Annotated[str | None, typer.Option(help="The split of a VOC or YOLO data set that has several.")]
+ImageFolder = Annotated[Path | None, typer.Option(metavar="DIR", help="The images, if not in a usual place.")]
+
+
+@contextlib.contextmanager
+def stopping_on_errors() -> Iterator[None]:
+    """Turn what a user can mend into one line and exit status 2."""
+    try:
+        yield
+    except FileExistsError as error:
+        _stop(f"{error}; choose another place, or pass --overwrite")
+    except BrokenPipeError:
+        raise
+    except (ImportError, MemoryError, OSError, RuntimeError, ValueError) as error:
+        _stop(str(error))
+
+
+def _stop(message: str) -> NoReturn:
+    typer.echo(printable(f"error: {message}"), err=True)
+    raise typer.Exit(2)

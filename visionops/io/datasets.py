@@ -1,0 +1,40 @@
+"""From what a caller passes as a data set to pixels on a device."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from visionops.examples import Example, require_examples
+from visionops.io.annotations import read_annotations
+from visionops.io.images import is_picture, read_image
+from visionops.ops.arrays import operand
+from visionops.ops.images import photos
+from visionops.ops.transfer import to_device, to_host
+
+Dataset = str | os.PathLike[str] | Iterable[Example | tuple[Any, Any]]
+
+
+def load_examples(dataset: Dataset) -> list[Example]:
+    """Return the examples at a path, or those given."""
+    return require_examples(read_annotations(dataset) if isinstance(dataset, str | os.PathLike) else dataset)
+
+
+def load_pixels(example: Example) -> NDArray[Any]:
+    """Return an example's image on the host, shaped (rows, columns) or (rows, columns, 3)."""
+    image = read_image(example.image) if is_picture(example.image) else to_host(example.image)
+    (pixels,) = photos(operand(image, "image"), False, "image")
+    example.require_shape(pixels.shape[:2])
+    return pixels if pixels.shape[2] == 3 else pixels[..., 0]
+
+
+def mover(device: str) -> Callable[[Any], Any]:
+    """Return what puts a host image on `device`. A missing GPU fails here, once."""
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'cpu' or 'cuda', got {device!r}")
+    if device == "cpu":
+        return np.asarray
+    to_device(np.zeros(1, np.uint8))
+    return to_device

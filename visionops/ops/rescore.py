@@ -1,0 +1,29 @@
+"""A network run on crops of a batch of images."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from visionops.network import OUTPUTS, Network
+from visionops.ops.arrays import Operand, View, entries
+from visionops.pyramid import Table
+
+
+def rescore(source: Operand, images: View, table: Table, network: Network) -> NDArray[np.float32]:
+    """Return, on the host, the outputs for frames that are ordered by image."""
+    # Pixels may first be converted, to three float32 channels at worst.
+    batch = max(source.backend.BUDGET.chunk_bytes // (12 * math.prod(images.shape[1:3])), 1)
+    if images.shape[0] <= batch:
+        return source.backend.rescore(images, table, network)
+    out = np.empty((len(table), OUTPUTS), np.float32)
+    start = 0
+    while start < len(table):
+        first = int(table[start, 0])
+        stop = int(table[:, 0].searchsorted(first + batch))
+        part = table[start:stop].copy()
+        part[:, 0] -= first
+        some = entries(images, first, first + int(part[-1, 0]) + 1)
+        out[start:stop] = source.backend.rescore(some, part, network)
+        start = stop
+    return out

@@ -1,0 +1,105 @@
+"""Turning margins into probabilities, and choosing thresholds, on images that were not fitted."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+from sklearn.linear_model import LogisticRegression
+
+from visionops import boxes, evaluation
+from visionops.detection.detector import Detector
+from visionops.detections import Detections
+from visionops.evaluation import IGNORED, TRUE
+from visionops.examples import Example
+from visionops.io.datasets import load_pixels
+from visionops.model import Model
+from visionops.ops.nms import nms
+from visionops.training.run import Run
+
+MOST_IMAGES = 1000
+_SLOPES = (0.25, 4.0)  # few images can suggest any slope, even one that turns the ranking over
+_MISS_COST = 0.5  # against a false alarm's, since new scenes bring more of those than held-out ones
+_RECALL, _SLACK = 0.99, 0.5
+_LOWEST, _LOWEST_THRESHOLD = 1e-6, 0.2
+
+
+def calibrated(model: Model, examples: Sequence[Example], run: Run) -> tuple[Model, evaluation.Evaluation]:
+    """Return `model` with its last stage scaled to give probabilities and with a threshold, and how it then does."""
+    detector, results, margins, verdicts = Detector(model, threshold=0), [], [], []
+    for example in run.progress.over(examples, "Calibrating"):
+        results.append(found := detector.detect(run.move(load_pixels(example)))[: 100 + 10 * len(example.boxes_xyxy)])
+        margins.append(_margins(found))
+        verdicts.append(evaluation.match(found.boxes_xyxy.astype(np.float64), *evaluation.truth(example), [0.5])[0])
+    margin, verdict = np.concatenate(margins), np.concatenate(verdicts)
+    slope, offset = _platt(margin[verdict != IGNORED], verdict[verdict != IGNORED] == TRUE)
+
+    rescored = [
+        Detections(found.boxes_xyxy, expit(slope * part + offset)) for found, part in zip(results, margins, strict=True)
+    ]
+    scored = evaluation.evaluate(rescored, examples)
+    threshold = _threshold(scored)
+    return dataclasses.replace(_scaled(model, slope, offset), threshold=threshold), dataclasses.replace(
+        scored, threshold=threshold
+    )
+
+
+def candidate_margin(first: Model, overlap: float, most: float, examples: Sequence[Example], run: Run) -> float:
+    """Return a margin that nearly every object reaches, unless that gives over `most` candidates a megapixel."""
+    detector, reached, margins, pixels = Detector(first, threshold=_LOWEST, overlap=1, clip=False), [], [], 0.0
+    assert first.min_height
+    for example in run.progress.over(examples, "Choosing candidates"):
+        image = load_pixels(example)
+        scanned = image.shape[0] * image.shape[1] * (first.object_height / first.min_height) ** 2 / 1e6
+        found = nms(detector.detect(run.move(image))[: 100 + int(30 * most * scanned)], overlap, relative_to="union")
+        true = example.boxes_xyxy[boxes.sizes(example.boxes_xyxy)[:, 1] >= first.min_height]
+        near = boxes.iou(boxes.with_aspect(true, first.aspect), found.boxes_xyxy) > 0.45
+        reached.append(np.where(near, _margins(found), logit(_LOWEST)).max(axis=1, initial=logit(_LOWEST)))
+        margins.append(_margins(found))
+        pixels += scanned
+    ranked = np.sort(np.concatenate(margins))[::-1]
+    affordable = ranked[int(most * pixels)] if len(ranked) > most * pixels else logit(_LOWEST)
+    # Where every object was found easily, new ones will still be somewhat harder.
+    needed = min(np.quantile(np.concatenate([*reached, [0]]), 1 - _RECALL) - _SLACK, -3.0)
+    return float(max(affordable, needed))
+
+
+def _threshold(scored: evaluation.Evaluation) -> float:
+    if not scored.recall.any():
+        return _LOWEST_THRESHOLD
+    # For calibrated scores this F-measure peaks at a threshold equal to its peak, a steadier figure than its place.
+    measure = scored.precision * scored.recall / np.maximum(_MISS_COST * scored.precision + scored.recall, 1e-9)
+    # A handful of objects calibrates so cautiously that none might reach that.
+    reached = scored.thresholds[np.searchsorted(scored.recall, 0.9 * scored.recall[measure.argmax()])]
+    return round(float(min(max(measure.max(), _LOWEST_THRESHOLD), 0.9 * reached)), 2)
+
+
+def _margins(found: Detections) -> NDArray[np.float64]:
+    return logit(found.scores.astype(np.float64).clip(1e-30, 1 - 1e-7))
+
+
+def _platt(margins: NDArray[Any], right: NDArray[Any]) -> tuple[float, float]:
+    """Fit a logistic to the detections that a threshold could choose between, with Platt's softened labels."""
+    order = np.argsort(-margins, kind="stable")[: 20 + 2 * np.count_nonzero(right)]
+    margins, right = margins[order], right[order]
+    hits, misses = np.count_nonzero(right), np.count_nonzero(~right)
+    if not (hits and misses):
+        return 1.0, 0.0
+    targets = np.where(right, (hits + 1) / (hits + 2), 1 / (misses + 2))
+    labels = np.repeat([True, False], len(margins))
+    fit = LogisticRegression(C=100).fit(np.tile(margins, 2)[:, None], labels, np.append(targets, 1 - targets))
+    fitted, offset = float(fit.coef_[0, 0]), float(fit.intercept_[0])
+    if fitted <= 0:
+        return 1.0, 0.0
+    slope = min(max(fitted, _SLOPES[0]), _SLOPES[1])
+    return slope, offset * slope / fitted
+
+
+def _scaled(model: Model, slope: float, offset: float) -> Model:
+    """A linear model's calibration goes into its weights, so that an export to OpenCV has it too."""
+    stage = model.second_stage
+    if not stage:
+        return dataclasses.replace(model, weights=model.weights * slope, bias=model.bias * slope + offset)
+    return dataclasses.replace(model, second_stage=dataclasses.replace(stage, calibration=(slope, offset)))
