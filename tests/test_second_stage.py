@@ -91,15 +91,27 @@ def test_outputs_move_the_box(fast_device, rng, options, expected):
     assert_allclose(found.scores, [1 / (1 + np.exp(-(2 * (1 - np.log1p(np.exp(-1))) - 1)))], rtol=1e-6)
 
 
-def test_groups_are_those_of_each_image_alone(rng):
+@pytest.mark.parametrize("overlap", [0.3, 0.5])
+def test_groups_are_those_of_each_image_alone(rng, overlap):
     corners = rng.uniform(-20, 60, (400, 2))
-    found = Candidates(rng.integers(9, size=400), np.hstack([corners, corners + 30]), rng.normal(size=400))
-    ranked, leader = found.grouped(0.4)
+    found = Candidates(
+        rng.integers(9, size=400), np.hstack([corners, corners + rng.uniform(20, 45, (400, 2))]), rng.normal(size=400)
+    )
+    ranked, leader = found.grouped(overlap)
     pairs, kept = boxes.iou(ranked.boxes, ranked.boxes), []
     for index in range(400):
-        rivals = [other for other in kept if ranked.image[other] == ranked.image[index] and pairs[index, other] > 0.4]
+        rivals = [
+            other for other in kept if ranked.image[other] == ranked.image[index] and pairs[index, other] > overlap
+        ]
         assert leader[index] == [*rivals, index][0]
         kept += [] if rivals else [index]
+
+
+def test_boxes_that_agree_are_merged_and_score_higher():
+    given = np.array([[0, 0, 10, 10], [1, 0, 11, 10], [50, 0, 60, 10.0]])
+    merged = Candidates(np.zeros(3, int), given, np.log([4, 2 / 3, 4])).voted(0.5)  # scores of 0.8, 0.4 and 0.8
+    assert_allclose(merged.boxes, [[0.2, 0, 10.2, 10], given[2]])
+    assert_allclose(np.exp(merged.margins), [4 * np.hypot(0.8, 0.4), 4 * 0.8])
 
 
 def test_overflow_is_an_error(device, rng):

@@ -149,7 +149,7 @@ class Plan:
         image, index = np.divmod(indices, max(self.counts[model], 1))
         piece = np.searchsorted(self.firsts[model], index, side="right") - 1
         row, column = np.divmod(index - self.firsts[model][piece], self.widths[model][piece])
-        top, left = self.corners[piece].T
+        top, left = self.corners.take(piece, 0).T
         return image, self.levels[piece], top + row * self.stride[0], left + column * self.stride[1]
 
 

@@ -21,7 +21,7 @@ def _leaders(boxes: Array, class_ids: Array, overlap: float, by_union: bool, fir
     found = np.arange(len(boxes))
     if len(boxes) and overlap < 1:  # at 1 nothing is dropped, and the grid would fill with every box
         boxes = np.ascontiguousarray(boxes, np.float64)
-        cells = np.empty(boxes.shape, np.int64)
+        cells = np.empty((len(boxes), 6), np.int64)
         rows, columns, entries = _place(boxes, cells)
         # Only the pages for the boxes that are kept get touched.
         heads, links = np.full((rows, columns), -1, np.int64), np.empty((entries, 2), np.int64)
@@ -31,7 +31,7 @@ def _leaders(boxes: Array, class_ids: Array, overlap: float, by_union: bool, fir
 
 @routine
 def _place(boxes: In, cells: Out) -> tuple[int, int, int]:
-    """Find the cells that each box covers. Return the grid's rows and columns, and the cells covered in all."""
+    """Find the cells of each box's corners and centre. Return the grid's rows and columns, and all cells covered."""
     for axis in range(2):
         low, high, square = np.inf, -np.inf, 0.0
         for box in boxes:
@@ -42,8 +42,9 @@ def _place(boxes: In, cells: Out) -> tuple[int, int, int]:
         for i in range(len(boxes)):
             cells[i, axis] = int((boxes[i, axis] - low) / size)
             cells[i, axis + 2] = int((boxes[i, axis + 2] - low) / size)
+            cells[i, axis + 4] = int(((boxes[i, axis] + boxes[i, axis + 2]) / 2 - low) / size)
     rows = columns = entries = 0
-    for left, top, right, bottom in cells:
+    for left, top, right, bottom, _, _ in cells:
         rows, columns = max(rows, bottom + 1), max(columns, right + 1)
         entries += (right - left + 1) * (bottom - top + 1)
     return rows, columns, entries
@@ -68,8 +69,10 @@ def _suppress(
     used = 0
     for i in range(len(boxes)):
         rows, columns = range(cells[i, 1], cells[i, 3] + 1), range(cells[i, 0], cells[i, 2] + 1)
-        for row in rows:
-            for column in columns:
+        # A box that holds over half of another holds its centre.
+        central = by_union and overlap >= 0.5
+        for row in range(cells[i, 5], cells[i, 5] + 1) if central else rows:
+            for column in range(cells[i, 4], cells[i, 4] + 1) if central else columns:
                 entry = heads[row, column]
                 while entry >= 0 and (first or found[i] == i):
                     other, entry = links[entry, 0], links[entry, 1]

@@ -11,7 +11,7 @@ from visionops.cuda.scalars import float32
 from visionops.view import Pointer, Stream
 
 FIRST_CAPACITY = 1 << 16
-_FIRST_READ = 1024  # hits fetched with their count; only a longer list needs a second copy
+_FIRST_READ = 4000  # hits fetched with their count; only a longer list needs a second copy
 _HEADER = 2  # int64 words: the count, and whether a pixel was invalid. Each hit then takes two more.
 
 

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from visionops import planning
 from visionops.cuda import access, hog, runtime
 from visionops.cuda.crops import crops
+from visionops.cuda.groups import WARP
 from visionops.cuda.pixels import packed
-from visionops.cuda.runtime import Items, Work, blocks_for, cuda, kernel
+from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel
 from visionops.cuda.scalars import float32, int32, uint32
 from visionops.network import GROUP, OUTPUTS, SPEC, Network
 from visionops.pyramid import Table
@@ -25,16 +26,16 @@ CHUNK_ITEMS = 64 << 20  # of all the crops in hand, which keeps an index within 
 _THREADS = 128
 _SIDE = 4  # crops a thread: one sixteen-byte read
 _TOTALS = GROUP * _SIDE
-_AHEAD = 8  # reads in flight, since the last layers have too few threads to hide the wait for each
-_VALUES = _AHEAD * _SIDE
-_STAGE = _THREADS  # rows of weights held in shared memory at a time
+_WARPS = GROUP // 2
+_AHEAD = 4  # terms of a sum whose reads are in flight at once
+_VALUES, _FACTORS = _AHEAD * _SIDE, _AHEAD * GROUP
 
 
 class _Resident(NamedTuple):
     """A network's tables on a device."""
 
     memory: Any
-    steps: list[tuple[Pointer, ...]]  # sources, targets, offsets and weights
+    steps: list[tuple[int, int, tuple[Any, ...]]]  # positions, groups, and the arguments from `sources` on
 
 
 @kernel
@@ -53,6 +54,13 @@ def _side_by_side(
             items[(place + i) * pitch + crop] = values[i]
 
 
+@device_function
+def _add(totals: Any, values: Any, factors: Any, step: int) -> None:
+    for channel in range(GROUP):
+        for side in range(_SIDE):
+            totals[channel * _SIDE + side] += factors[step * GROUP + channel] * values[step * _SIDE + side]
+
+
 @kernel
 def _convolve(
     items: Items,
@@ -65,44 +73,45 @@ def _convolve(
     depth: int32,
     lowest: float32,
 ) -> None:
-    """A thread makes a group of channels at one position of four crops."""
-    staged = cuda.shared.array((_STAGE, GROUP), float32, alignment=16)
-    jumps = cuda.shared.array(_STAGE, int32, alignment=16)
+    """A lane makes a group of channels at one position of four crops, and the block's warps share out each sum.
+
+    The last layers have few outputs and long sums, so one thread to a sum would leave the device waiting.
+    """
+    parts = cuda.shared.array((_WARPS, _WARPS, _SIDE, WARP), float32)
     totals, values = cuda.local.array(_TOTALS, float32), cuda.local.array(_VALUES, float32)
-    thread, group = cuda.threadIdx.x, cuda.blockIdx.y
-    number = (cuda.blockIdx.x * _THREADS + thread) * _SIDE
+    factors, jumps = cuda.local.array(_FACTORS, float32), cuda.local.array(_AHEAD, int32)
+    warp, lane, group = uint32(cuda.threadIdx.x) // WARP, uint32(cuda.threadIdx.x) % WARP, cuda.blockIdx.y
+    number = int32((cuda.blockIdx.x * WARP + lane) * _SIDE)
     position = int32(uint32(number) // uint32(pitch))
-    crop, active = number - position * pitch, position < positions
+    crop, first = number - position * pitch, group * (1 + depth) * GROUP
     source = sources[min(position, positions - 1)] * pitch + crop
-    first = group * (1 + depth) * GROUP
-    for channel in range(GROUP):
+    for i in range(_TOTALS):
+        totals[i] = 0
+
+    for k in range(int32(warp * _AHEAD), depth, _WARPS * _AHEAD):
+        access.read(offsets, k, jumps, 0, _AHEAD)
+        access.read(weights, first + (1 + k) * GROUP, factors, 0, _FACTORS)
+        for step in range(_AHEAD):
+            access.read(items, source + jumps[step] * pitch, values, step * _SIDE, _SIDE)
+        # Spelt out: the compiler would not unroll a loop this long, and the arrays would leave the registers.
+        _add(totals, values, factors, 0)
+        _add(totals, values, factors, 1)
+        _add(totals, values, factors, 2)
+        _add(totals, values, factors, 3)
+
+    for half in range(GROUP // _WARPS):  # in which each warp finishes one channel
+        cuda.syncthreads()
+        for i in range(_WARPS * _SIDE):
+            parts[warp, i // _SIDE, i % _SIDE, lane] = totals[i] if half == 0 else totals[_WARPS * _SIDE + i]
+        cuda.syncthreads()
+        channel = half * _WARPS + int32(warp)
         for side in range(_SIDE):
-            totals[channel * _SIDE + side] = weights[first + channel]
-
-    for done in range(0, depth, _STAGE):
-        some = int32(min(_STAGE, depth - done))
-        cuda.syncthreads()
-        # Past the end, zero weights on the last item fill the reads in flight.
-        jumps[thread] = offsets[min(done + thread, depth - 1)] * pitch
-        for i in range(thread, _STAGE * GROUP, _THREADS):
-            weight = weights[first + (1 + done) * GROUP + i] if i < some * GROUP else float32(0)
-            staged[uint32(i) // GROUP, i & (GROUP - 1)] = weight
-        cuda.syncthreads()
-        for k in range(0, some if active else 0, _AHEAD):
-            for step in range(_AHEAD):
-                access.read(items, source + jumps[uint32(k + step)], values, step * _SIDE, _SIDE)
-            for step in range(_AHEAD):
-                for channel in range(GROUP):
-                    weight = staged[uint32(k + step), channel]
-                    for side in range(_SIDE):
-                        totals[channel * _SIDE + side] += weight * values[step * _SIDE + side]
-
-    if active:
-        for i in range(_TOTALS):
-            totals[i] = lowest if totals[i] < lowest else totals[i]  # a NaN survives, and the caller sees it
-        for channel in range(GROUP):
-            target = (targets[position] + group * GROUP + channel) * pitch + crop
-            access.write(items, target, totals, channel * _SIDE, _SIDE)
+            total = weights[first + channel]
+            for other in range(_WARPS):
+                total += parts[other, warp, side, lane]
+            values[side] = lowest if total < lowest else total  # a NaN survives, and the caller sees it
+        if position < positions:
+            access.write(items, (targets[position] + group * GROUP + channel) * pitch + crop, values, 0, _SIDE)
 
 
 def rescore(images: DeviceView, table: Table, network: Network) -> NDArray[np.float32]:
@@ -122,10 +131,9 @@ def rescore(images: DeviceView, table: Table, network: Network) -> NDArray[np.fl
                 _fill_input(
                     work, crops(work, pixels, images.shape[1:], some, network.crop_shape), len(some), network, items
                 )
-                for step, tables in zip(program.steps, resident.steps, strict=True):
-                    grid = (blocks_for(len(step.sources) * pitch, _THREADS * _SIDE), len(step.weights))
-                    sizes = (len(step.sources), len(step.offsets), 0 if step.rectified else -math.inf)
-                    _convolve.launch(work, grid, _THREADS, items, pitch, *tables, *sizes)
+                for positions, groups, args in resident.steps:
+                    grid = (blocks_for(positions * pitch, WARP * _SIDE), groups)
+                    _convolve.launch(work, grid, _WARPS * WARP, items, pitch, *args)
                 outputs = work.read(items.after(program.output_start * pitch), OUTPUTS * pitch)
             parts.append(outputs.reshape(OUTPUTS, pitch).T[: len(some)])
     return np.concatenate(parts)
@@ -145,11 +153,11 @@ def _fill_input(work: Work, grey: Pointer, count: int, network: Network, items: 
 @functools.lru_cache(maxsize=16)
 def _resident(network: Network, device: int) -> _Resident:
     """Uploading the weights for each call would take longer than using them."""
-    arrays = [
-        array
-        for step in network.program.steps
-        for array in (*(part.astype(np.int32) for part in step[:3]), step.weights)
-    ]
+    arrays = []
+    for step in network.program.steps:
+        # Whole sixteen-byte reads. The spare terms have no weight.
+        arrays += [np.pad(part, (0, -len(part) % _AHEAD), "edge").astype(np.int32) for part in step[:3]]
+        arrays.append(np.pad(step.weights, ((0, 0), (0, -len(step.offsets) % _AHEAD), (0, 0))))
     words = np.concatenate([array.ravel().view(np.int32) for array in arrays])
     stream = Stream(device, 0)
     memory = runtime.new_array(words.shape, words.dtype, stream, None)
@@ -159,4 +167,8 @@ def _resident(network: Network, device: int) -> _Resident:
         work.wait()
     starts = itertools.accumulate((array.nbytes for array in arrays), initial=address)
     pointers = [Pointer(start, array.dtype) for start, array in zip(starts, arrays, strict=False)]
-    return _Resident(memory, [tuple(pointers[i : i + 4]) for i in range(0, len(pointers), 4)])
+    steps = []
+    for index, step in enumerate(network.program.steps):
+        sizes = (len(step.sources), len(arrays[4 * index + 2]), 0 if step.rectified else -math.inf)
+        steps.append((len(step.sources), len(step.weights), (*pointers[4 * index : 4 * index + 4], *sizes)))
+    return _Resident(memory, steps)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from visionops.cpu import placing
 from visionops.cpu.suppression import leaders
 
 
@@ -17,27 +18,37 @@ class Candidates(NamedTuple):
     boxes: NDArray[np.float64]  # not clipped
     margins: NDArray[Any]
 
-    def take(self, index: Any) -> "Candidates":
-        return Candidates(self.image[index], self.boxes[index], self.margins[index])
+    def take(self, indices: NDArray[Any]) -> "Candidates":
+        return Candidates(self.image.take(indices), self.boxes.take(indices, 0), self.margins.take(indices))
+
+    def where(self, mask: NDArray[Any]) -> "Candidates":
+        return self.take(mask.nonzero()[0])
 
     @classmethod
     def join(cls, parts: Sequence["Candidates"]) -> "Candidates":
         return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    def thinned(self, overlap: float) -> "Candidates":
+        """Return the leaders alone, by image and best first."""
+        ranked, leader = self.grouped(overlap)
+        return ranked.where(leader == np.arange(len(leader)))
+
+    def voted(self, overlap: float) -> "Candidates":
+        """Merge each group. Several windows find a real object, so their agreement raises its margin."""
+        ranked, leader = self.grouped(overlap)
+        merged = Candidates(ranked.image, *placing.merged(ranked.boxes, ranked.margins, leader))
+        return merged.where(leader == np.arange(len(leader)))
 
     def grouped(self, overlap: float) -> tuple["Candidates", NDArray[np.int64]]:
         """Return these by image and best first, and the index of each one's leader.
 
         A box follows the best leader of its image with which its IoU exceeds `overlap`, or else leads itself.
         """
-        ranked = self.take(np.lexsort((-self.margins, self.image)))
+        last = int(self.image.max(initial=0))
+        ranked = self.take(np.lexsort((-self.margins, self.image)) if last else (-self.margins).argsort(kind="stable"))
         boxes = np.rint(ranked.boxes * 256)  # whole numbers, which the shift below leaves exact
-        if last := int(ranked.image.max(initial=0)):
+        if last:
             # Laid side by side in a square, all images take one call.
             rows, columns = np.divmod(ranked.image, math.isqrt(last) + 1)
             boxes += np.column_stack([columns, rows] * 2) * (np.ptp(boxes) + 1)
         return ranked, leaders(boxes, overlap)
-
-    def thinned(self, overlap: float) -> "Candidates":
-        """Return the leaders alone."""
-        ranked, leader = self.grouped(overlap)
-        return ranked.take(leader == np.arange(len(leader)))

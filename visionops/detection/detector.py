@@ -1,6 +1,7 @@
 """Finding objects at every size in an image."""
 
 import copy
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from visionops import arguments, boxes, rules
 from visionops.arguments import Pair
+from visionops.cpu import placing
 from visionops.detection.candidates import Candidates
 from visionops.detection.refining import refine
 from visionops.detections import Detections
@@ -17,7 +19,7 @@ from visionops.model import Model, require_models
 from visionops.ops.arrays import Operand, operand
 from visionops.ops.images import photos
 from visionops.ops.nms import OVERLAP, nms
-from visionops.ops.scan import Hits, scan
+from visionops.ops.scan import scan
 from visionops.ops.windows import split_by_image
 from visionops.pyramid import MAX_SIDE, Sampling
 from visionops.spec import HogSpec
@@ -150,23 +152,26 @@ class Detector:
         shape = (size[0], size[1])
         images, parts = [], []
         for pyramid, models in self._groups.items():
-            levels = self._levels(shape, pyramid, models)
+            windows = tuple(model.window_shape for model in models)
+            levels, scales = _levels(shape, pyramid, windows, self._levels_per_octave)
             margins = [
                 model.second_stage.min_margin if model.second_stage else _lowest_margin(self._threshold_of(model))
                 for model in models
             ]
             scanned = scan(source, view, levels, models, margins, pyramid.stride, pyramid.border, _SAMPLING)
             for model, hits in zip(models, scanned, strict=True):
-                found = _on_objects(hits, model, shape, levels)
+                placed = placing.on_objects(hits.level, hits.top, hits.left, scales, model.object_xyxy)
+                found = Candidates(hits.image, placed, hits.margin)
                 if model.second_stage:
                     found = refine(source, view, model, found)
+                found = found.where(_probability(found.margins) >= self._threshold_of(model))
                 inside = boxes.clipped(found.boxes, shape).astype(np.float32)
                 # With a wide border an object's box can lie wholly outside the image.
-                wanted = (_probability(found.margins) >= self._threshold_of(model)) & (boxes.sizes(inside) > 0).all(1)
-                images.append(found.image[wanted])
-                classes = np.full(len(images[-1]), model.class_id, np.int32)
+                wanted = (inside[:, 2] > inside[:, 0]) & (inside[:, 3] > inside[:, 1])
+                found = (found._replace(boxes=inside) if self._clip else found).where(wanted)
+                images.append(found.image)
                 parts.append(
-                    Detections((inside if self._clip else found.boxes)[wanted], found.margins[wanted], classes)
+                    Detections(found.boxes, found.margins, np.full(len(found.image), model.class_id, np.int32))
                 )
         image, merged = np.concatenate(images), Detections.concatenate(parts)
         if count > 1:
@@ -176,17 +181,18 @@ class Detector:
         kept = (nms(part, self._overlap) for part in split_by_image(merged, image, count))
         return [Detections(part.boxes_xyxy, _probability(part.scores), part.class_ids) for part in kept]
 
-    def _levels(self, shape: Pair, pyramid: _Pyramid, models: list[Model]) -> tuple[Pair, ...]:
-        least = [
-            max(min(model.window_shape[axis] for model in models) - 2 * pyramid.border[axis], 1) for axis in (0, 1)
-        ]
-        levels: list[Pair] = []
-        while True:
-            scale = pyramid.first_scale * 2 ** (len(levels) / self._levels_per_octave)
-            rows, columns = round(shape[0] / scale), round(shape[1] / scale)
-            if rows < least[0] or columns < least[1] or scale > pyramid.last_scale * (1 + 1e-9):
-                return tuple(levels)
-            levels.append((rows, columns))
+
+@functools.lru_cache(maxsize=64)
+def _levels(shape: Pair, pyramid: _Pyramid, windows: tuple[Pair, ...], per_octave: int) -> tuple[tuple[Pair, ...], Any]:
+    """Return each level's size, and its image pixels for a pixel, across and down."""
+    least = [max(min(window[axis] for window in windows) - 2 * pyramid.border[axis], 1) for axis in (0, 1)]
+    levels: list[Pair] = []
+    while True:
+        scale = pyramid.first_scale * 2 ** (len(levels) / per_octave)
+        rows, columns = round(shape[0] / scale), round(shape[1] / scale)
+        if rows < least[0] or columns < least[1] or scale > pyramid.last_scale * (1 + 1e-9):
+            return tuple(levels), np.divide(shape[::-1], np.reshape(levels, (-1, 2))[:, ::-1])
+        levels.append((rows, columns))
 
 
 def _read(image: Any, name: str) -> Operand:
@@ -214,12 +220,6 @@ def _scale_range(model: Model, min_height: float | None, max_height: float | Non
     if highest < lowest:
         raise ValueError(f"max_height must be at least min_height, {lowest:g}, got {highest:g}")
     return lowest / native, highest / native
-
-
-def _on_objects(hits: Hits, model: Model, shape: Pair, levels: tuple[Pair, ...]) -> Candidates:
-    scales = np.array([shape[1], shape[0]] * 2) / np.array(levels).reshape(-1, 2)[:, [1, 0, 1, 0]]
-    corners = np.stack([hits.left, hits.top] * 2, axis=1)
-    return Candidates(hits.image, (corners + model.object_xyxy) * scales[hits.level], hits.margin)
 
 
 def _probability(margins: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visionops import boxes, frames
+from visionops.cpu import placing
 from visionops.cpu.crops import crops
 from visionops.model import Model
 from visionops.training import scenes
@@ -67,11 +68,10 @@ def _lessons(scene: Scene, found: boxes.Boxes, model: Model, run: Run) -> Lesson
     found, index, overlaps = found[~doubtful], index[~doubtful], overlaps[~doubtful]
     true, clarity = np.vstack([scene.true, (0, 0, 1, 1)])[index], np.append(scene.clarity, 0)[index]
 
-    stretch = np.column_stack([np.exp(rng.normal(0, 0.08, len(found))), np.ones(len(found))])
-    scales = boxes.sizes(found)[:, 1:] / stage.object_height * stretch
-    shape = stage.network.crop_shape
-    table, centres, scales = frames.place(0, boxes.centres(found), scales, scene.pixels.shape[1:3], shape)
-    heights = scales * stage.object_height
+    stretch, shape = np.exp(rng.normal(0, 0.08, len(found))), stage.network.crop_shape
+    images = np.zeros(len(found), np.int64)
+    table, places = placing.framed(images, found, stage.object_height, stretch, scene.pixels.shape[1:3], shape)
+    centres, heights = places[:, :2], places[:, 2:]
     moves = np.hstack(
         [(boxes.centres(true) - centres) / heights, np.log(boxes.sizes(true) / heights / (model.aspect, 1))]
     )

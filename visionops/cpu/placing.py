@@ -1,0 +1,95 @@
+"""Box arithmetic between the stages of a detection, on the host. In NumPy it would take longer than a GPU's scan."""
+
+import math
+
+import numpy as np
+
+from visionops.arguments import Pair
+from visionops.cpu.kernel import Array, In, Out, routine
+from visionops.frames import FRAME_FIELDS
+from visionops.pyramid import MAX_SIDE, Table
+
+_LONGEST_MOVE = 1.0  # in box heights, or as a logarithm; training never asks for this much
+
+
+def on_objects(level: Table, top: Table, left: Table, scales: Array, object_xyxy: tuple[float, ...]) -> Array:
+    """Return the object's box in each window. `scales` has each level's image pixels for a pixel, across and down."""
+    boxes = np.empty((len(level), 4))
+    _on_objects(*map(np.ascontiguousarray, (level, top, left, scales)), object_xyxy, boxes)
+    return boxes
+
+
+def framed(
+    images: Table, boxes: Array, object_height: float, stretch: Array, image_shape: Pair, crop_shape: Pair
+) -> tuple[Table, Array]:
+    """Return the frames in which each box is nearest to central and `object_height` tall. None is mirrored.
+
+    `stretch` widens what each crop covers. With the frames comes where they really lie: each one's centre, and the
+    image pixels across and down that `object_height` spans.
+    """
+    table, places = np.empty((len(boxes), FRAME_FIELDS), np.int64), np.empty((len(boxes), 4))
+    _framed(*map(np.ascontiguousarray, (images, boxes, stretch)), object_height, image_shape, crop_shape, table, places)
+    return table, places
+
+
+def moved(places: Array, outputs: Array, aspect: float) -> Array:
+    """Return the boxes that a network's float64 `outputs` ask for, from the `places` of their frames."""
+    boxes = np.empty((len(places), 4))
+    _moved(places, np.ascontiguousarray(outputs), aspect, boxes)
+    return boxes
+
+
+def merged(boxes: Array, margins: Array, leaders: Table) -> tuple[Array, Array]:
+    """Return a box and a margin for each leader, from all that follow it. Each weighs its squared probability."""
+    sums, totals = np.zeros((len(boxes), 4)), np.zeros(len(boxes))
+    _merged(boxes, -np.logaddexp(0, -margins), margins, leaders, sums, totals)
+    return sums, totals
+
+
+@routine
+def _on_objects(level: In, top: In, left: In, scales: In, box: tuple[float, ...], out: Out) -> None:
+    for i in range(len(level)):
+        across, down = scales[level[i], 0], scales[level[i], 1]
+        out[i, 0], out[i, 2] = (left[i] + box[0]) * across, (left[i] + box[2]) * across
+        out[i, 1], out[i, 3] = (top[i] + box[1]) * down, (top[i] + box[3]) * down
+
+
+@routine
+def _framed(
+    images: In, boxes: In, stretch: In, height: float, image_shape: Pair, crop_shape: Pair, table: Out, places: Out
+) -> None:
+    for i in range(len(boxes)):
+        table[i, 0], table[i, 5] = images[i], 0
+        for axis in range(2):  # boxes run across first, and shapes down first
+            size, half = image_shape[1 - axis], crop_shape[1 - axis] / 2
+            wanted = (boxes[i, 3] - boxes[i, 1]) / height * (1.0 if axis else stretch[i])
+            level = min(max(np.rint(size / wanted), 1.0), MAX_SIDE)
+            scale = size / level
+            corner = np.rint((boxes[i, axis] + boxes[i, axis + 2]) / 2 / scale - half)
+            table[i, 2 - axis], table[i, 4 - axis] = level, corner
+            places[i, axis], places[i, axis + 2] = (corner + half) * scale, scale * height
+
+
+@routine
+def _moved(places: In, outputs: In, aspect: float, out: Out) -> None:
+    for i in range(len(places)):
+        for axis in range(2):
+            shift = min(max(outputs[i, 1 + axis], -_LONGEST_MOVE), _LONGEST_MOVE)
+            growth = min(max(outputs[i, 3 + axis], -_LONGEST_MOVE), _LONGEST_MOVE)
+            centre = places[i, axis] + shift * places[i, axis + 2]
+            half = math.exp(growth) * places[i, axis + 2] * (1.0 if axis else aspect) / 2
+            out[i, axis], out[i, axis + 2] = centre - half, centre + half
+
+
+@routine
+def _merged(boxes: In, log_scores: In, margins: In, leaders: In, sums: Out, totals: Out) -> None:
+    for i in range(len(boxes)):
+        weight = math.exp(2 * (log_scores[i] - log_scores[leaders[i]]))  # relative, so that no total underflows
+        totals[leaders[i]] += weight
+        for edge in range(4):
+            sums[leaders[i], edge] += weight * boxes[i, edge]
+    for i in range(len(boxes)):
+        if leaders[i] == i:
+            for edge in range(4):
+                sums[i, edge] /= totals[i]
+            totals[i] = margins[i] + log_scores[i] + math.log(totals[i]) / 2
