@@ -121,6 +121,8 @@ def replace_driver(runtime, launch):
     work.__enter__, work.__exit__ = lambda self: self, lambda self, *exception: self._allocations.clear()
     work.allocate, work.clear, work.write, work.read = allocate_items, clear, write, read
     work.wait = work.follow = work.reserve = lambda self, *args: None
+    work.pinned = lambda self, size: np.empty(size, np.uint8)
+    runtime.device_name = lambda: "Simulator"
     runtime.current_device = runtime.device_of = lambda *args: 0
     runtime.capability = lambda device: CAPABILITY
     runtime.is_pinned = lambda array: False

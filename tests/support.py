@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from PIL import Image
 
 import visionops as vo
 from visionops.network import Layer, Network
@@ -123,6 +124,20 @@ def layouts(array):
 def random_model(rng, window_blocks, spec=vo.HogSpec(), **options):
     shape = (*window_blocks, spec.block_length)
     return vo.Model(rng.normal(size=shape) / np.sqrt(np.prod(window_blocks)), rng.normal(), spec=spec, **options)
+
+
+def make_album(folder, photo, images=6, frames=12):
+    """Save small crops of people as 0.png, 1.png and so on, and as a pan in clip.avi."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(images):
+        Image.fromarray(photo[180:440, 520 - index % 50 : 740]).save(folder / f"{index}.png")
+    if frames:
+        cv2 = pytest.importorskip("cv2")
+        writer = cv2.VideoWriter(str(folder / "clip.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 12.5, (224, 256))
+        for index in range(frames):
+            writer.write(photo[180:436, 520 - index % 50 :, ::-1][:, :224].copy())
+        writer.release()
+    return folder
 
 
 def run_python(code, timeout=600, **environment):

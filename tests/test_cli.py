@@ -11,7 +11,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import visionops as vo
-from tests.support import PHOTO, ROOT
+from tests.support import PHOTO, ROOT, needs_gpu
 from visionops.cli import app
 
 
@@ -57,7 +57,7 @@ def test_bad_files_are_named_and_the_rest_go_on(folder):
     (folder / "cut.jpg").write_bytes(PHOTO.read_bytes()[:5000])
     (folder / "album").mkdir()
     bad = ["missing.jpg", "notes.jpg", "cut.jpg", "album"]
-    result = detect(*bad, "street.jpg", "--json", "people.json")
+    result = detect(*bad, "street.jpg", "--json", "people.json", "--quiet")
     assert result.exit_code == 1
     assert [line.split(":")[0] for line in result.stderr.splitlines()] == bad
     assert ["error" in record for record in json.loads((folder / "people.json").read_text())] == [True] * 4 + [False]
@@ -93,17 +93,6 @@ def test_an_earlier_result_is_replaced_only_on_request(folder):
     assert earlier.stat().st_mode & 0o777 == 0o600
 
 
-def test_an_interrupted_run_keeps_what_it_finished(folder, photo, monkeypatch):
-    def read(path):
-        if path.name == "second.jpg":
-            raise KeyboardInterrupt
-        return photo
-
-    monkeypatch.setattr(sys.modules["visionops.cli.detect"], "read_image", read)
-    assert detect("street.jpg", "second.jpg", "--json", "people.json").exit_code != 0
-    assert [record["image"] for record in json.loads((folder / "people.json").read_text())] == ["street.jpg"]
-
-
 def test_file_names_stay_text():
     name = "[red] café \x1b[2J.png"
     Image.new("L", (1, 1)).save(name)
@@ -117,3 +106,25 @@ def test_a_missing_gpu_is_one_clear_error():
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith("error: no usable NVIDIA GPU")
     assert done.stderr.count("\n") == 1
+
+
+def test_info_says_what_to_install(monkeypatch):
+    module = sys.modules["visionops.cli.info"]
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    monkeypatch.setattr(module, "driver_version", lambda: None)
+    text = CliRunner().invoke(app, ["info"], catch_exceptions=False).stdout
+    for part in (vo.__version__, np.__version__, "layer", "no NVIDIA driver", 'pip install ".[dask]"'):
+        assert part in text
+
+    def missing(name):
+        raise ImportError("No module named 'numba_cuda'")
+
+    monkeypatch.setattr(module, "cuda_module", missing)
+    for version, advice in (((11, 8), "update it"), ((12, 4), '".[cuda12]"'), ((13, 0), '".[cuda13]"')):
+        monkeypatch.setattr(module, "driver_version", lambda version=version: version)
+        assert advice in module.gpu_state()
+
+
+@needs_gpu
+def test_info_names_the_gpu():
+    assert sys.modules["visionops.cli.info"].gpu_state().startswith("NVIDIA")

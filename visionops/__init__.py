@@ -1,5 +1,6 @@
 """Vision primitives and people detection, in Numba kernels for the CPU and for CUDA GPUs."""
 
+from visionops import plot
 from visionops.detection.builtin import detect_people
 from visionops.detection.detector import Detector
 from visionops.detection.model_files import load_model, save_model
@@ -17,6 +18,8 @@ from visionops.ops.resize import resize
 from visionops.ops.softmax import log_softmax, softmax
 from visionops.ops.transfer import to_device, to_host
 from visionops.ops.windows import detect_windows, score_windows
+from visionops.pipeline.items import Result
+from visionops.pipeline.stream import detect_files
 from visionops.spec import HogSpec
 from visionops.training.job import train
 
@@ -29,7 +32,9 @@ __all__ = [
     "Example",
     "HogSpec",
     "Model",
+    "Result",
     "const",
+    "detect_files",
     "detect_people",
     "detect_windows",
     "evaluate",
@@ -40,6 +45,7 @@ __all__ = [
     "minmax",
     "nms",
     "pad",
+    "plot",
     "read_annotations",
     "resize",
     "save_model",

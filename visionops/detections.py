@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from visionops.display import html_table
+
+_SHOWN = 20
+
 
 class Detections:
     """Boxes with their scores and classes, as parallel NumPy arrays on the host.
@@ -73,11 +77,15 @@ class Detections:
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in self.__slots__)
 
     def __repr__(self) -> str:
-        shown = 20
         lines = [
             f"  [{', '.join(f'{edge:.1f}' for edge in box)}]  score {score:.3f}  class {class_id}"
-            for box, score, class_id in self[:shown]
+            for box, score, class_id in self[:_SHOWN]
         ]
-        if len(self) > shown:
-            lines.append(f"  ... {len(self) - shown} more")
+        if len(self) > _SHOWN:
+            lines.append(f"  ... {len(self) - _SHOWN} more")
         return "\n".join([f"Detections: {len(self)}", *lines])
+
+    def _repr_html_(self) -> str:
+        rows = [(*(f"{edge:.1f}" for edge in box), f"{score:.3f}", kind) for box, score, kind in self[:_SHOWN]]
+        caption = f"Detections: {len(self):,}" + (f", the first {_SHOWN}" if len(self) > _SHOWN else "")
+        return html_table(caption, rows, ("left", "top", "right", "bottom", "score", "class"))

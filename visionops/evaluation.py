@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from visionops import arguments, boxes
 from visionops.detection.detector import Detector
-from visionops.detection.model_files import load_model
+from visionops.detection.model_files import as_detector
 from visionops.detections import Detections
+from visionops.display import html_table
 from visionops.examples import Example
 from visionops.io.datasets import Dataset, load_examples, load_pixels, mover
 from visionops.io.progress import Progress
@@ -77,20 +78,24 @@ class Evaluation:
         return OperatingPoint(threshold, *(float(curve[count - 1]) for curve in curves))
 
     def __str__(self) -> str:
+        title, rows = self._summary()
+        return "\n".join([title, *(f"{name:<23}{value}" for name, value in rows)])
+
+    def _repr_html_(self) -> str:
+        return html_table(*self._summary())
+
+    def _summary(self) -> tuple[str, list[tuple[str, str]]]:
         rule = f"widths set to {self.aspect:g} of the height" if self.aspect else "boxes as given"
-        lines = [
-            f"{self.images:,} images, {self.objects:,} objects",
-            f"Log-average miss rate  {self.miss_rate:.1%}  ({rule})",
-            f"AP50                   {self.ap50:.3f}",
-            f"AP                     {self.ap:.3f}",
+        rows = [
+            ("Log-average miss rate", f"{self.miss_rate:.1%}  ({rule})"),
+            ("AP50", f"{self.ap50:.3f}"),
+            ("AP", f"{self.ap:.3f}"),
         ]
         if self.threshold is not None:
             _, recall, precision, false = self.at(self.threshold)
-            lines.append(
-                f"At threshold {self.threshold:.2f}      recall {recall:.1%}, precision {precision:.1%}, "
-                f"{false:.2f} false positives an image"
-            )
-        return "\n".join(lines)
+            point = f"recall {recall:.1%}, precision {precision:.1%}, {false:.2f} false positives an image"
+            rows.append((f"At threshold {self.threshold:.2f}", point))
+        return f"{self.images:,} images, {self.objects:,} objects", rows
 
 
 def evaluate(
@@ -141,12 +146,8 @@ def evaluate(
         usual_aspect(counted) if aspect is ... else None if aspect is None else arguments.positive(aspect, "aspect")
     )
 
-    if isinstance(detector, str | os.PathLike):
-        detector = load_model(detector)
-    if isinstance(detector, Model):
-        detector, detector_options = Detector(detector, **detector_options), {}
-    if detector_options:
-        raise TypeError(f"{', '.join(detector_options)} can only be given with a model, from which a Detector is made")
+    if detector_options or isinstance(detector, str | os.PathLike | Model):
+        detector = as_detector(detector, detector_options)
     with Progress(progress) as shown:
         if not isinstance(detector, Detector):
             return _score(_given(detector, len(examples)), truths, shaped, ignore_below, None)

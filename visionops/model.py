@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from visionops import arguments
 from visionops.arguments import Pair, size_text
+from visionops.display import html_table
 from visionops.second_stage import SecondStage
 from visionops.spec import HogSpec, require_spec
 
@@ -81,6 +82,20 @@ class Model:
         for item in fields(self):
             object.__setattr__(self, item.name, state[item.name])
         self.__post_init__()
+
+    def _repr_html_(self) -> str:
+        left, top, right, bottom = self.object_xyxy
+        spec, stage = self.spec, self.second_stage
+        rows = {
+            "Window": f"{size_text(self.window_shape)} pixels (rows x columns), {self.weights.size:,} weights",
+            "Object": f"{bottom - top:.4g} tall and {right - left:.4g} wide",
+            "Blocks": f"{size_text(spec.block_shape)}, of {size_text(spec.cell_shape)} cells with {spec.bins} bins",
+            "Second stage": stage.network if stage else "none",
+            "Threshold": f"{self.threshold:g}",
+            "Smallest object": f"{self.min_height or self.object_height:.4g} pixels tall",
+            "Class": self.class_id,
+        }
+        return html_table(f"Model: {self.name}", rows.items())
 
     @property
     def window_blocks(self) -> Pair:

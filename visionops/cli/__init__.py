@@ -4,10 +4,11 @@ import typer
 
 from visionops.cli.detect import detect
 from visionops.cli.evaluate import evaluate
+from visionops.cli.info import info
 from visionops.cli.train import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (detect, train, evaluate):
+for command in (detect, train, evaluate, info):
     app.command()(command)
 
 

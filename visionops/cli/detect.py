@@ -1,85 +1,72 @@
 """``visionops detect``."""
 
-import json
+import contextlib
+import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from visionops.cli import common
+from visionops.cli.meter import Meter
 from visionops.detection.builtin import BUILT_IN, DEFAULT_PEOPLE
-from visionops.detection.detector import Detector
-from visionops.detection.model_files import load_model
-from visionops.detections import Detections
-from visionops.io import destinations
-from visionops.io.datasets import mover
-from visionops.io.drawing import draw_detections
-from visionops.io.images import read_image
-from visionops.io.progress import printable
+from visionops.pipeline import formats
+from visionops.pipeline.formats import Format
+from visionops.pipeline.job import Request, started
 
 
 def detect(
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", readable=False, help="Image files.")],
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUT...", readable=False, help="Images, videos, folders or glob patterns.")
+    ],
     model: common.ModelName = DEFAULT_PEOPLE,
     device: common.DeviceOption = common.Device.cpu,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", dir_okay=False, help="Write here: .jsonl, .csv, .json or .txt."),
+    ] = None,
+    kind: Annotated[
+        Format | None, typer.Option("--format", help="Default: as the output's name says, or a table.")
+    ] = None,
     json_file: Annotated[
-        Path | None, typer.Option("--json", metavar="FILE", dir_okay=False, help="Also write the boxes here.")
+        Path | None,
+        typer.Option("--json", metavar="FILE", dir_okay=False, help="Print the table, and write JSON here."),
+    ] = None,
+    coco_ids: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For the format coco, the annotations whose ids to use.")
     ] = None,
     draw: Annotated[
-        Path | None, typer.Option(metavar="DIR", file_okay=False, help="Save each image here with its boxes.")
+        Path | None, typer.Option(metavar="DIR", file_okay=False, help="Save each image or video here with its boxes.")
     ] = None,
     threshold: Annotated[float | None, typer.Option(help="The lowest score to report, in 0..1.")] = None,
     min_height: common.MinHeight = None,
     max_height: common.MaxHeight = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Scan on this dask.distributed cluster.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from where this run was interrupted.")] = False,
     overwrite: common.Overwrite = False,
+    quiet: common.Quiet = False,
 ) -> None:
-    """Find people, or a model's objects, in images, and print a box and a score for each.
+    """Find people, or a model's objects, in images and video.
 
-    An image that cannot be read is named, the rest go on, and the exit status is 1.
+    A file that cannot be read is named, the rest go on, and the exit status is 1.
     """
-    pictures = dict(enumerate(destinations.picture_paths(images, draw) if draw else ()))
-    with common.stopping_on_errors():
-        detector = Detector(load_model(model), threshold=threshold, min_height=min_height, max_height=max_height)
-        move = mover(device)
-        destinations.prepare([*pictures.values(), *filter(None, [json_file])], [*images, Path(model)], overwrite)
-    nouns = ("person", "people") if model in BUILT_IN else ("object", "objects")
-
-    records: list[dict[str, Any]] = []
-    try:
-        for index, path in enumerate(images):
-            record: dict[str, Any] = {"image": str(path)}
-            try:
-                pixels = read_image(path)
-                found = detector.detect(move(pixels))
-                record |= {"width": pixels.shape[1], "height": pixels.shape[0], "detections": _as_json(found)}
-                typer.echo(_as_text(path, found, nouns))
-                if draw:
-                    with destinations.replacing(pictures[index]) as file:
-                        draw_detections(pixels, found).save(file, "JPEG", quality=92)
-            except BrokenPipeError:
-                raise
-            except (MemoryError, OSError, ValueError) as error:
-                record["error"] = str(error)
-                typer.echo(printable(f"{path}: {error}"), err=True)
-            records.append(record)
-    finally:  # an interrupted run keeps what it finished
-        if json_file and records:
-            with destinations.replacing(json_file) as file:
-                file.write(json.dumps(records, indent=1).encode() + b"\n")
-    if any("error" in record for record in records):
+    with common.stopping_on_errors(), contextlib.ExitStack() as stack:
+        if json_file and (output or kind):
+            raise ValueError("--json names the output and its format, so it cannot go with --output or --format")
+        kind = Format.json if json_file else kind or (Format.of(output) if output else Format.table)
+        options = {"threshold": threshold, "min_height": min_height, "max_height": max_height}
+        places = (json_file or output, kind, coco_ids, draw)
+        job = stack.enter_context(
+            started(Request(inputs, model, options, device, scheduler, *places, overwrite, resume))
+        )
+        table = formats.layout(Format.table, [], model in BUILT_IN, None)
+        # A bar would tear the lines that are printed to the same terminal.
+        meter = stack.enter_context(Meter(len(job.files), quiet, bar=bool(output) or not sys.stdout.isatty()))
+        for result in stack.enter_context(contextlib.closing(job.run())):
+            if json_file:
+                typer.echo("".join(table.pieces(result)), nl=False)
+            meter.count(result)
+    if job.failures:
         raise typer.Exit(1)
-
-
-def _as_text(path: Path, found: Detections, nouns: tuple[str, str]) -> str:
-    lines = [printable(f"{path}: {len(found)} {nouns[len(found) != 1]}")]
-    if len(found):
-        lines.append("".join(f"{name:>8}" for name in ("left", "top", "right", "bottom", "score")))
-    lines += ["".join(f"{edge:8.0f}" for edge in box) + f"{score:8.2f}" for box, score, _ in found]
-    return "\n".join(lines)
-
-
-def _as_json(found: Detections) -> list[dict[str, Any]]:
-    return [
-        {"box_xyxy": [round(edge, 2) for edge in box.tolist()], "score": round(score, 6), "class_id": class_id}
-        for box, score, class_id in found
-    ]

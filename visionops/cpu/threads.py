@@ -5,10 +5,12 @@ fork, so children run serially. Its workqueue layer aborts the process when two 
 host's, so there the workers are Python threads.
 """
 
+import contextlib
 import functools
 import multiprocessing
 import os
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -67,6 +69,20 @@ def worker_count() -> int:
         return 1
     _layer()
     return int(numba.get_num_threads())
+
+
+@contextlib.contextmanager
+def limited_to(count: int) -> Iterator[None]:
+    """Let the calling thread's kernels use at most `count` threads."""
+    before = worker_count()
+    if before <= count:
+        yield
+        return
+    numba.set_num_threads(count)
+    try:
+        yield
+    finally:
+        numba.set_num_threads(before)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from visionops.cpu.kernel import Array
 _ITEMS = 16 << 20  # 64 MiB, of which only the pages that a scan touches are resident
 
 # A deque needs no lock, so a fork cannot leave it locked.
-_idle: collections.deque[Array] = collections.deque(maxlen=4)
+_idle: collections.deque[Array] = collections.deque(maxlen=8)
 
 
 @contextlib.contextmanager

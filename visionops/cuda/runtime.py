@@ -16,9 +16,10 @@ from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import DTypeLike, NDArray
 
 from visionops.compilation import compile_variant
+from visionops.extras import install_hint
 from visionops.view import Pointer, Stream
 
-_INSTALL = 'in the visionops checkout run pip install ".[cuda12]", or ".[cuda13]" for a CUDA 13 driver'
+_INSTALL = install_hint("cuda12") + ', or ".[cuda13]" for a CUDA 13 driver'
 try:
     import numba_cuda
     from cuda.bindings import driver
@@ -37,6 +38,7 @@ POOL_BYTES = 1 << 30  # freed workspace beyond this goes back to the driver
 ASYNCHRONOUS_BYTES = 64 << 10  # the driver takes an upload up to this size without waiting for the stream
 
 _reserved: set[int] = set()
+_staging = threading.local()
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -88,6 +90,12 @@ def current_device() -> int:
     """Return the calling thread's device, or 0 if it has none yet."""
     _start()
     return int(_checked(driver.cuCtxGetDevice())) if int(_checked(driver.cuCtxGetCurrent())) else 0
+
+
+def device_name() -> str:
+    """Return the name of the calling thread's device."""
+    name = _checked(driver.cuDeviceGetName(256, _checked(driver.cuDeviceGet(current_device()))))
+    return str(name.partition(b"\0")[0].decode())
 
 
 def device_of(address: int) -> int:
@@ -150,6 +158,12 @@ class Work:
         allocation = _checked(driver.cuMemAllocFromPoolAsync(size, _pool(self.stream.device), self.stream.handle))
         self._allocations.append(allocation)
         return Pointer(int(allocation), kind)
+
+    def pinned(self, size: int) -> NDArray[np.uint8]:
+        """Return the calling thread's pinned host bytes. Pinning is slow, so they serve until more are needed."""
+        if len(getattr(_staging, "memory", ())) < size:
+            _staging.memory = cuda.pinned_array(1 << (size - 1).bit_length(), np.uint8)
+        return _staging.memory[:size]
 
     def reserve(self, size: int) -> None:
         """Grow the device's pool to `size` bytes, once. Growing is slow, and a new image size should not pay."""

@@ -15,7 +15,7 @@ class Candidates(NamedTuple):
     """Parallel arrays."""
 
     image: NDArray[np.int64]
-    boxes: NDArray[np.float64]  # not clipped
+    boxes: NDArray[Any]  # not clipped
     margins: NDArray[Any]
 
     def take(self, indices: NDArray[Any]) -> "Candidates":

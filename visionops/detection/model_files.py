@@ -2,8 +2,10 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from visionops.detection.builtin import BUILT_IN
+from visionops.detection.detector import Detector
 from visionops.io import native_models, opencv_models
 from visionops.io.opencv_models import FilePath
 from visionops.model import Model
@@ -34,6 +36,15 @@ def load_model(name_or_path: FilePath) -> Model:
     if model is None:
         raise ValueError(f"{name_or_path} holds a descriptor's settings, but no SVMDetector")
     return model
+
+
+def as_detector(model: Any, options: dict[str, Any]) -> Detector:
+    """Return a detector with `options` for a `Model`, its name or its path. A `Detector` is returned as it is."""
+    if isinstance(model, str | os.PathLike):
+        return Detector(load_model(model), **options)
+    if options and not isinstance(model, Model):
+        raise TypeError(f"{', '.join(options)} can only be given with a model, from which a Detector is made")
+    return model if isinstance(model, Detector) else Detector(model, **options)
 
 
 def require_savable(model: Model, path: FilePath, second_stage: bool) -> None:

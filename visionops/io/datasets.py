@@ -30,10 +30,15 @@ def load_pixels(example: Example) -> NDArray[Any]:
     return pixels if pixels.shape[2] == 3 else pixels[..., 0]
 
 
-def mover(device: str) -> Callable[[Any], Any]:
-    """Return what puts a host image on `device`. A missing GPU fails here, once."""
+def require_device(device: str) -> None:
+    """Refuse a name that is not a device's."""
     if device not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'cpu' or 'cuda', got {device!r}")
+
+
+def mover(device: str) -> Callable[[Any], Any]:
+    """Return what puts a host image on `device`. A missing GPU fails here, once."""
+    require_device(device)
     if device == "cpu":
         return np.asarray
     to_device(np.zeros(1, np.uint8))

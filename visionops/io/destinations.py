@@ -4,29 +4,32 @@ import collections
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 
-def picture_paths(images: Sequence[Path], folder: Path) -> list[Path]:
-    """Return a JPEG's path in `folder` for each image. Names that would clash are numbered."""
+def distinct_stems(files: Sequence[Path], reserved: Sequence[str]) -> list[str]:
+    """Return each file's stem, numbered where it would clash with an earlier or a `reserved` one."""
     # Some file systems ignore case.
-    own, taken = {image.stem.casefold() for image in images}, set()
+    own, taken = {file.stem.casefold() for file in files}, {name.casefold() for name in reserved}
     numbers: dict[str, int] = collections.defaultdict(lambda: 1)
-    paths = []
-    for image in images:
-        name, key = image.stem, image.stem.casefold()
-        while name.casefold() in taken or (name != image.stem and name.casefold() in own):
+    names = []
+    for file in files:
+        name, key = file.stem, file.stem.casefold()
+        while name.casefold() in taken or (name != file.stem and name.casefold() in own):
             numbers[key] += 1
-            name = f"{image.stem}-{numbers[key]}"
+            name = f"{file.stem}-{numbers[key]}"
         taken.add(name.casefold())
-        paths.append(folder / f"{name}.jpg")
-    return paths
+        names.append(name)
+    return names
 
 
-def prepare(outputs: Sequence[Path], inputs: Sequence[Path], overwrite: bool) -> None:
-    """Refuse, before any work is done, outputs that would destroy something. Then make their folders."""
+def prepare(outputs: Sequence[Path], inputs: Sequence[Path], overwrite: bool, ours: Container[str] = ()) -> None:
+    """Refuse, before any work is done, outputs that would destroy something. Then make their folders.
+
+    The absolute paths in `ours` are of this run's own unfinished work, which it may replace.
+    """
     sources = {_identity(path) for path in inputs if os.path.exists(path)}
     seen = set()
     for path in outputs:
@@ -38,7 +41,7 @@ def prepare(outputs: Sequence[Path], inputs: Sequence[Path], overwrite: bool) ->
                 raise ValueError(f"{path} is one of the inputs, and would be overwritten")
             if not path.is_file():
                 raise ValueError(f"{path} is not an ordinary file")
-            if not overwrite:
+            if not overwrite and os.path.abspath(path) not in ours:
                 raise FileExistsError(f"{path} exists")
     for folder in {path.parent for path in outputs}:
         if folder.is_file():
@@ -49,8 +52,8 @@ def prepare(outputs: Sequence[Path], inputs: Sequence[Path], overwrite: bool) ->
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only once it is complete."""
+def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is complete and, if `durable`, on the disk."""
     target = path.resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
     try:
@@ -58,8 +61,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             yield file
-            file.flush()
-            os.fsync(file.fileno())  # or a power cut could leave the name on an empty file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())  # or a power cut could leave the name on an empty file
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Pictures with their detections drawn on."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,21 +9,36 @@ from PIL import Image, ImageDraw, ImageFont
 
 from visionops.detections import Detections
 
-_COLOUR = (0, 230, 80)
+COLOUR = (0, 230, 80)
 
 
-def draw_detections(pixels: NDArray[Any], detections: Detections) -> Image.Image:
-    """Return an RGB picture of what `read_image` gave, with each box and its score."""
+def as_rgb(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    """Return a uint8 RGB copy of grey or RGB pixels."""
     if pixels.dtype != np.uint8:
         unit = pixels.clip(0, 1) if pixels.dtype.kind == "f" else pixels / np.iinfo(pixels.dtype).max
         pixels = np.rint(unit * 255).astype(np.uint8)
-    picture = Image.fromarray(pixels).convert("RGB")
-    pen = ImageDraw.Draw(picture)
-    thickness = max(round(min(picture.size) / 300), 1)
-    font = ImageFont.load_default(max(6 * thickness, 11))
+    return np.dstack([pixels] * 3) if pixels.ndim == 2 else pixels.copy()
+
+
+def draw_detections(pixels: NDArray[Any], detections: Detections) -> NDArray[np.uint8]:
+    """Return an RGB copy of what `read_image` gave, with each box and its score."""
+    picture = as_rgb(pixels)
+    thickness = max(round(min(picture.shape[:2]) / 300), 1)
     for box, score, _ in detections[::-1]:  # the best ends up on top
-        left, top, right, bottom = box.tolist()
-        pen.rectangle((left, top, right, bottom), outline=_COLOUR, width=thickness)
-        corner, label = (left + thickness, max(top - 7 * thickness, 0)), f"{score:.2f}"
-        pen.text(corner, label, fill=_COLOUR, font=font, stroke_width=thickness, stroke_fill="black")
+        left, top, right, bottom = (max(int(edge), 0) for edge in box.tolist())
+        inside = picture[top : bottom + 1, left : right + 1]
+        inside[:thickness] = inside[-thickness:] = inside[:, :thickness] = inside[:, -thickness:] = COLOUR
+        label = _label(f"{score:.2f}", max(6 * thickness, 11))
+        place = picture[max(top - len(label), 0) :, left:][: len(label), : label.shape[1]]
+        place[:] = label[: place.shape[0], : place.shape[1]]
     return picture
+
+
+@functools.lru_cache(maxsize=256)
+def _label(text: str, size: int) -> NDArray[np.uint8]:
+    """Setting text anew for each frame of a video would cost as much as encoding it."""
+    font = ImageFont.load_default(size)
+    left, top, right, bottom = map(int, font.getbbox(text))
+    picture = Image.new("RGB", (right - left + 4, bottom - top + 4), COLOUR)
+    ImageDraw.Draw(picture).text((2 - left, 2 - top), text, fill="black", font=font)
+    return np.asarray(picture)

@@ -2,12 +2,40 @@
 
 import contextlib
 import os
+import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+# HEIC is among them so that it is reported: Pillow alone cannot decode it.
+IMAGE_SUFFIXES: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".gif",
+    ".pgm",
+    ".ppm",
+)
+IMAGE_SUFFIXES += (".avif", ".heic", ".heif", ".jp2")
+# Beside OSError and ValueError, Pillow's decoders raise these on a damaged file.
+_DAMAGE = (
+    Image.DecompressionBombError,
+    EOFError,
+    IndexError,
+    OverflowError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    struct.error,
+)
 
 
 def is_picture(image: object) -> bool:
@@ -23,6 +51,17 @@ def read_image(source: str | os.PathLike[str] | Image.Image) -> NDArray[Any]:
         return _pixels(picture)
 
 
+def decode_image(file: BinaryIO) -> NDArray[Any]:
+    """As `read_image`, for an open file. Errors leave its name to the caller."""
+    try:
+        with Image.open(file) as picture:
+            return _pixels(picture)
+    except UnidentifiedImageError:
+        raise ValueError("it is not an image in a format that Pillow reads") from None
+    except _DAMAGE as error:
+        raise ValueError(f"cannot decode it: {error}") from error
+
+
 def upright_shape(path: str | os.PathLike[str]) -> tuple[int, int]:
     """Return the (rows, columns) that `read_image` would give, from the file's header."""
     with _opened(path) as picture:
@@ -36,7 +75,7 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as picture:
             yield picture
-    except (Image.DecompressionBombError, SyntaxError) as error:  # Pillow's decoders raise SyntaxError
+    except _DAMAGE as error:
         raise ValueError(f"cannot decode {os.fspath(path)}: {error}") from error
 
 

@@ -1,5 +1,6 @@
 """Explicit copies between the host and a GPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,18 @@ def to_device(x: Any, *, like: Any = None) -> Any:
         with runtime.Work(result.view.stream) as work:
             work.write(result.view.pointer, np.ascontiguousarray(source.view))
             work.wait()  # from pinned memory the copy would still be running when the caller reuses `x`
+    return result.array
+
+
+def stack_on_device(images: Sequence[NDArray[Any]]) -> Any:
+    """Stack host arrays of one shape and dtype on the current GPU, through pinned memory."""
+    runtime, shape, dtype = cuda_module("runtime"), (len(images), *images[0].shape), images[0].dtype
+    stream = Stream(runtime.current_device(), 0)
+    result = Operand(None, DeviceView(0, (0,), (0,), dtype, stream), "numba").empty(shape, dtype)
+    with runtime.Work(stream) as work:
+        staged = work.pinned(len(images) * images[0].nbytes).view(dtype).reshape(shape)
+        work.write(result.view.pointer, np.stack(images, out=staged))
+        work.wait()
     return result.array
 
 

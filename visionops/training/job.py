@@ -1,14 +1,13 @@
 """From images and boxes to a model."""
 
 import dataclasses
-import importlib
 import os
 import warnings
 from pathlib import Path
 
 import numpy as np
 
-from visionops import arguments
+from visionops import arguments, extras
 from visionops.detection.detector import MAX_ENLARGEMENT
 from visionops.detection.model_files import require_savable, save_model
 from visionops.examples import Example
@@ -93,7 +92,8 @@ def train(
     path = None if output is None else Path(output)
     name = (path.stem if path else "model") if name is None else name
     labelled = Model(np.zeros((1, 1, spec.block_length), np.float32), 0, spec=spec, name=name, class_id=class_id)
-    _require_libraries(second_stage)
+    for module in ("sklearn", "torch")[: 1 + second_stage]:
+        extras.require(module, "train-second-stage" if second_stage else "train", "training")
     examples = load_examples(dataset)
 
     with Progress(progress) as shown:
@@ -113,17 +113,6 @@ def train(
     if path:
         save_model(model, path)
     return model
-
-
-def _require_libraries(second_stage: bool) -> None:
-    for module in ("sklearn", "torch")[: 1 + second_stage]:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            extra = "train-second-stage" if second_stage else "train"
-            raise ImportError(
-                f'training needs {module}: in the visionops checkout run pip install ".[{extra}]"'
-            ) from error
 
 
 def _within_limits(blank: Model, min_height: float | None) -> Model:

@@ -16,7 +16,6 @@ from visionops.examples import Example
 Category = str | int
 Box = tuple[float, float, float, float]
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".pgm", ".ppm", ".avif")
 # A box that was left blank does not stop the reading: training counts it, and evaluation names it.
 NO_BOX = (math.nan,) * 4
 

@@ -4,7 +4,8 @@ from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
 from visionops.io.annotations import labels
-from visionops.io.annotations.labels import IMAGE_SUFFIXES, NO_BOX, Box, Label, Labelled, Page, files_in
+from visionops.io.annotations.labels import NO_BOX, Box, Label, Labelled, Page, files_in
+from visionops.io.images import IMAGE_SUFFIXES
 
 _ANNOTATIONS, _IMAGES = ("Annotations", "annotations", ""), ("JPEGImages", "images", "Images", "")
 

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from visionops.io.annotations import labels
-from visionops.io.annotations.labels import IMAGE_SUFFIXES, Label, Labelled, Page, files_in
-from visionops.io.images import upright_shape
+from visionops.io.annotations.labels import Label, Labelled, Page, files_in
+from visionops.io.images import IMAGE_SUFFIXES, upright_shape
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _SPLITS = ("train", "val", "valid", "test")

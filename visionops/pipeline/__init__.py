@@ -1,0 +1,1 @@
+"""Detection over many files or frames: reading ahead, clusters, output that streams, and resuming."""

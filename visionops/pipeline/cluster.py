@@ -1,0 +1,91 @@
+"""Detection on a dask.distributed cluster.
+
+A task carries its files' bytes or its frames, so workers need no shared disk, and the scheduler can run it again
+when a worker is lost.
+"""
+
+import pickle
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import visionops
+from visionops import extras
+from visionops.cpu.threads import limited_to
+from visionops.detection.detector import Detector
+from visionops.io.datasets import mover
+from visionops.pipeline import items, local, overlap
+from visionops.pipeline.items import Result
+
+PATIENCE = 30  # seconds to wait for the scheduler, and then for its first worker
+_TASK_ITEMS, _TASK_BYTES = 8, 6 << 20  # dask warns of tasks over 10 MB
+_MOST_TASKS = 256  # in flight, which this process holds too
+
+_Fetched = tuple[Result, bytes | None]
+
+
+def on_cluster(
+    listed: Iterator[Result], detector: Detector, device: str, address: str, keep_pixels: bool
+) -> Iterator[Result]:
+    """Yield what `local` would, in the same order."""
+    distributed = extras.require("distributed", "dask", "a cluster")
+    with distributed.Client(address, timeout=PATIENCE, set_as_default=False) as client:
+        try:
+            client.wait_for_workers(1, timeout=PATIENCE)
+        except TimeoutError as error:
+            raise RuntimeError(f"the cluster at {address} has no workers") from error
+        _check_workers(client, device)
+        # Sent once. Unlike scattered data, a task's result is made again if its worker is lost.
+        shared = client.submit(pickle.loads, pickle.dumps(detector))
+
+        def submit(task: list[_Fetched]) -> Any:
+            return client.submit(_work, _Parcel(task), shared, device, pure=False)
+
+        tasks = overlap.runs(map(items.fetched, listed), _joins_task)
+        ahead = min(2 * sum(client.nthreads().values()), _MOST_TASKS)
+        for task, future in overlap.in_order(submit, tasks, ahead):
+            try:
+                results = future.result()
+            except distributed.KilledWorker as error:
+                raise RuntimeError(f"several workers died on the task that starts at {task[0][0].path}") from error
+            except distributed.CancelledError as error:
+                raise RuntimeError(f"the cluster at {address} was lost") from error
+            for result, own in zip(results, task, strict=True):
+                yield replace(result, pixels=items.decoded(*own).pixels) if keep_pixels and not result.error else result
+
+
+class _Parcel:
+    """dask would take lists and dataclasses apart, looking for futures."""
+
+    def __init__(self, task: list[_Fetched]) -> None:
+        self.task = task
+
+
+def _joins_task(task: list[_Fetched], another: _Fetched) -> bool:
+    size = sum(len(data or b"") + getattr(item.pixels, "nbytes", 0) for item, data in (*task, another))
+    return len(task) < _TASK_ITEMS and size <= _TASK_BYTES
+
+
+def _check_workers(client: Any, device: str) -> None:
+    def version() -> str:
+        from importlib import import_module  # this function travels whole, so it runs where visionops is missing
+
+        return str(import_module("visionops").__version__)
+
+    for worker, found in client.run(version, on_error="return").items():
+        if found != visionops.__version__:
+            raise RuntimeError(f"the worker {worker} needs visionops {visionops.__version__}, but has: {found}")
+    for worker, found in client.run(_check_device, device, on_error="return").items():
+        if isinstance(found, ImportError | RuntimeError):
+            raise RuntimeError(f"the worker {worker} cannot use the device {device}: {found}")
+
+
+def _check_device(device: str) -> None:
+    mover(device)
+
+
+def _work(parcel: _Parcel, detector: Detector, device: str) -> list[Result]:
+    with limited_to(1):  # dask gives each task one core
+        loaded = (items.decoded(*own) for own in parcel.task)
+        batches = (local.scanned(batch, detector, device) for batch in overlap.runs(loaded, local.joins_batch))
+        return [replace(result, pixels=None) for batch in batches for result in batch]

@@ -1,0 +1,62 @@
+"""Detection on this machine."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from visionops.cpu.threads import limited_to, worker_count
+from visionops.detection.detector import Detector
+from visionops.ops.transfer import stack_on_device, to_device
+from visionops.pipeline import items, overlap
+from visionops.pipeline.items import FAULTS, Result
+
+_MOST_WORKERS = 8  # each holds a few pictures
+_BATCH_FRAMES, _BATCH_BYTES = 32, 32 << 20
+
+
+def on_cpu(listed: Iterator[Result], detector: Detector, most: int | None, keep_pixels: bool) -> Iterator[Result]:
+    """Each worker takes whole images, which wastes less than sharing one out. There are at `most` so many images."""
+    threads = worker_count()
+    workers = min(threads, most or threads, _MOST_WORKERS)
+
+    def work(item: Result) -> Result:
+        with limited_to(threads // workers):
+            (found,) = scanned([items.decoded(*items.fetched(item))], detector, "cpu")
+        return found if keep_pixels else replace(found, pixels=None)
+
+    return overlap.mapped(work, listed, workers)
+
+
+def on_gpu(listed: Iterator[Result], detector: Detector) -> Iterator[Result]:
+    """Threads decode, and two more take turns to stage a batch while the other's is scanned."""
+    readers = min(os.cpu_count() or 1, _MOST_WORKERS)
+    loaded = overlap.mapped(lambda item: items.decoded(*items.fetched(item)), listed, readers)
+    for batch in overlap.mapped(lambda run: scanned(run, detector, "cuda"), overlap.runs(loaded, joins_batch), 2):
+        yield from batch
+
+
+def joins_batch(batch: list[Result], item: Result) -> bool:
+    """Whether an item can be stacked with those in hand."""
+    first, pixels = batch[0].pixels, item.pixels
+    if first is None or pixels is None or (first.shape, first.dtype) != (pixels.shape, pixels.dtype):
+        return False
+    return len(batch) < min(_BATCH_FRAMES, _BATCH_BYTES // max(pixels.nbytes, 1))
+
+
+def scanned(batch: list[Result], detector: Detector, device: str) -> list[Result]:
+    """Return each of a batch of like items with its detections or its error."""
+    images = [item.pixels for item in batch if item.pixels is not None]
+    if not images:
+        return batch
+    try:
+        if device == "cpu":
+            found = [detector.detect(image) for image in images]
+        elif images[0].nbytes > _BATCH_BYTES:
+            found = [detector.detect(to_device(image)) for image in images]
+        else:
+            found = detector.detect_batch(stack_on_device([image.reshape(*image.shape[:2], -1) for image in images]))
+    except FAULTS as error:
+        if len(batch) == 1:
+            return [batch[0].failed(error)]
+        return [result for item in batch for result in scanned([item], detector, device)]
+    return [replace(item, detections=own) for item, own in zip(batch, found, strict=True)]

@@ -1,0 +1,87 @@
+"""The iterator over files and frames."""
+
+import contextlib
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from visionops import arguments, extras
+from visionops.detection.builtin import DEFAULT_PEOPLE
+from visionops.detection.detector import Detector
+from visionops.detection.model_files import as_detector
+from visionops.io import sources, video
+from visionops.io.datasets import mover, require_device
+from visionops.model import Model
+from visionops.pipeline import cluster, items, local, overlap
+from visionops.pipeline.items import Result
+
+
+def detect_files(
+    inputs: sources.Inputs,
+    model: Model | Detector | sources.FilePath = DEFAULT_PEOPLE,
+    *,
+    device: str = "cpu",
+    scheduler: str | None = None,
+    keep_pixels: bool = False,
+    **detector_options: Any,
+) -> Generator[Result, None, None]:
+    """Yield a `Result` for each image and each video frame, in order, while later ones are read and scanned.
+
+    A file that cannot be read gives a result with an `error`, and the rest go on.
+
+    Parameters
+    ----------
+    inputs
+        One or several files, folders or glob patterns. Folders are searched to any depth, without hidden files.
+    model
+        A `Model`, its name or path, or a `Detector`.
+    device
+        ``"cpu"`` or ``"cuda"``.
+    scheduler
+        The address of a dask.distributed cluster, whose workers then do the scanning.
+    keep_pixels
+        Whether each result holds its picture.
+    detector_options
+        Those of `Detector`, such as `min_height`.
+    """
+    detector, keep_pixels = as_detector(model, detector_options), arguments.flag(keep_pixels, "keep_pixels")
+    return results(sources.find_files(inputs), {}, detector, device, scheduler, keep_pixels)
+
+
+def results(
+    files: Sequence[Path],
+    first_frames: Mapping[Path, int],
+    detector: Detector,
+    device: str,
+    scheduler: str | None,
+    keep_pixels: bool,
+) -> Generator[Result, None, None]:
+    """As `detect_files`, with some videos begun part-way. A missing library or GPU is refused before any work."""
+    require_device(device)
+    if has_video := any(map(video.is_video, files)):
+        video.opencv()
+    if scheduler is None:
+        mover(device)
+    else:
+        extras.require("distributed", "dask", "a cluster")
+
+    def generate() -> Generator[Result, None, None]:
+        listed = items.listed(files, first_frames)
+        ahead = overlap.read_ahead(listed) if has_video else listed
+        if scheduler is not None:
+            found = cluster.on_cluster(ahead, detector, device, scheduler, keep_pixels)
+        elif device == "cuda":
+            found = local.on_gpu(ahead, detector)
+        else:
+            found = local.on_cpu(ahead, detector, None if has_video else len(files), keep_pixels)
+        with _closing(listed), _closing(ahead), _closing(found):
+            for result in found:
+                yield result if keep_pixels or result.pixels is None else replace(result, pixels=None)
+
+    return generate()
+
+
+def _closing(generator: Iterator[Any]) -> Any:
+    assert isinstance(generator, Generator)
+    return contextlib.closing(generator)
