@@ -1,4 +1,4 @@
-"""Run suites, and put each one's tables between its markers in docs/benchmarks.md."""
+"""Run suites, and put each one's tables between its markers in docs/."""
 
 import importlib
 from pathlib import Path
@@ -8,11 +8,13 @@ import typer
 
 from benchmarks.report import Unavailable
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+DOCS = Path(__file__).parents[1] / "docs"
 SUITES = (
     "scan_cpu",
     "scan_gpu",
     "resources",
+    "files_cpu",
+    "files_gpu",
     "accuracy",
     "training",
     "dropins_cpu",
@@ -37,8 +39,9 @@ def main(
             continue
         typer.echo(text + "\n")
         start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-        before, rest = PAGE.read_text(encoding="utf-8").split(start)
-        PAGE.write_text(f"{before}{start}\n{text}\n{end}{rest.split(end)[1]}", encoding="utf-8")
+        page = DOCS / ("people.md" if name == "accuracy" else "benchmarks.md")
+        before, rest = page.read_text(encoding="utf-8").split(start)
+        page.write_text(f"{before}{start}\n{text}\n{end}{rest.split(end)[1]}", encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The Python examples of each page run, in order, from the root of the checkout."""
 
 import re
+import runpy
 
 import pytest
 
@@ -19,3 +20,18 @@ def test_examples_run_and_give_the_shapes_that_they_state(page, monkeypatch):
         exec(code, names)
         for name, shape in re.findall(r"^(\w+) = .*#.*?(\(\d[\d, ]*\))", code, re.MULTILINE):
             assert str(names[name].shape) == shape
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(ROOT / "scripts" / "api_reference.py")
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run scripts/api_reference.py"
+
+
+def test_links_lead_somewhere():
+    for page in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")):
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

@@ -33,12 +33,12 @@ def detections(image: Any, found: Detections, *, labels: bool = True, ax: Any = 
     ax = _show(image, ax)
     outlines = found.boxes_xyxy[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
     colours = [_CLASS_COLOURS[kind % len(_CLASS_COLOURS)] for kind in found.class_ids]
-    ax.add_collection(_library("collections").PolyCollection(outlines, facecolors="none", edgecolors=colours), False)
+    ax.add_collection(
+        _library("collections").PolyCollection(outlines, facecolors="none", edgecolors=colours, linewidths=1.5), False
+    )
     for index in np.argsort(-found.scores)[: _MOST_LABELS * arguments.flag(labels, "labels")][::-1]:
         backing = {"facecolor": colours[index], "edgecolor": "none", "pad": 1}
-        ax.text(
-            *found.boxes_xyxy[index, :2], f"{found.scores[index]:.2f}", size=8, va="bottom", bbox=backing, clip_on=True
-        )
+        ax.text(*found.boxes_xyxy[index, :2], f"{found.scores[index]:.2f}", size=8, va="bottom", bbox=backing)
     return ax
 
 
@@ -80,9 +80,9 @@ def scores(margins: Any, model: Model, *, stride: Pair | int | None = None, imag
 def miss_rate(results: Evaluation | Mapping[str, Evaluation], *, ax: Any = None) -> Any:
     """Plot miss rate against false positives an image, for one evaluation or for several by name."""
     ax, named = _axes(ax), _named(results)
-    # Both axes are logarithmic, so zero is drawn just outside them.
+    # Both axes are logarithmic, so zero is drawn at their edge.
     curves = ((np.append(0, one.false_per_image), np.append(1, 1 - one.recall)) for one in named.values())
-    lines = [ax.step(false.clip(1e-4), missed.clip(1e-3), where="post")[0] for false, missed in curves]
+    lines = [ax.step(false.clip(1e-4), missed.clip(0.0102), where="post")[0] for false, missed in curves]
     ax.set(xscale="log", yscale="log", xlim=(1e-3, 10), ylim=(0.01, 1.05))
     ax.set_yticks(ticks := [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1], [f"{tick:.0%}" for tick in ticks])
     ax.set(xlabel="False positives an image", ylabel="Miss rate")

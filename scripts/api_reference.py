@@ -1,0 +1,68 @@
+"""Write docs/api.md from the docstrings of the public names."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import visionops as vo
+
+PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+
+
+class _Shown(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _signature(item: Any) -> str:
+    """Types are in the docstrings, in words."""
+    parameters = []
+    for own in inspect.signature(item).parameters.values():
+        text = re.sub(r"^HogSpec\(.*|^<factory>", "HogSpec()" if own.name == "spec" else "...", repr(own.default))
+        default = own.empty if own.default is own.empty else _Shown(text.replace("Ellipsis", "..."))
+        parameters += [] if own.name == "self" else [own.replace(annotation=own.empty, default=default)]
+    return str(inspect.Signature(parameters))
+
+
+def _markdown(docstring: str) -> str:
+    summary, *sections = re.split(r"\n\n(\w+)\n-{3,}\n", docstring.replace("``", "`"))
+    parts = [summary]
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        if title == "Examples":
+            parts.append(f"```pycon\n{body}\n```")
+        elif title in ("Parameters", "Attributes"):
+            entries = re.findall(r"^(\S.*)\n((?:    .*\n?)+)", body, re.MULTILINE)
+            rows = (f"| `{name}` | {' '.join(text.split())} |" for name, text in entries)
+            parts.append("\n".join([f"| {title[:-1]} | Meaning |", "| --- | --- |", *rows]))
+        else:
+            parts.append(f"{title}: {body[0].lower()}{body[1:]}")
+    return "\n\n".join(parts)
+
+
+def _entries(name: str, item: Any, level: int) -> Iterator[str]:
+    call = "" if isinstance(item, property) else textwrap.fill(name + _signature(item), 100, subsequent_indent="    ")
+    yield "\n\n".join(
+        filter(
+            None, [f"{'#' * level} `{name}`", call and f"```text\n{call}\n```", _markdown(inspect.getdoc(item) or "")]
+        )
+    )
+    for member, value in vars(item).items() if inspect.isclass(item) else ():
+        if not member.startswith("_") and isinstance(value, property | classmethod | type(_entries)):
+            yield from _entries(f"{name}.{member}", getattr(item, member), level + 1)
+
+
+def page() -> str:
+    names = {name: getattr(vo, name) for name in vo.__all__ if name != "plot"}
+    names |= {f"plot.{name}": getattr(vo.plot, name) for name in vo.plot.__all__}
+    head = (
+        "# API reference\n\nEvery name is in `visionops`. `python scripts/api_reference.py` writes this page from the "
+        "docstrings. The drop-ins\nhave their own pages: [OpenCV](opencv.md) and [scikit-image](skimage.md)."
+    )
+    return "\n\n".join([head, *(entry for name, item in names.items() for entry in _entries(name, item, 2))]) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
