@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint benchmarks fuzz sanitize
 
 demo: .venv-demo/installed
 	.venv-demo/bin/visionops detect examples/pedestrians.jpg --draw build/demo --overwrite
@@ -13,6 +13,16 @@ lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+fuzz: .venv/installed
+	.venv/bin/python -m tests.fuzz 100000
+
+# These need a GPU and the CUDA toolkit. The cases are those at awkward sizes around each tile's edge.
+SANITIZED = $(addprefix tests/test_,$(addsuffix .py,hog windows scan resize second_stage minmax softmax pad const skimage))
+sanitize: .venv/installed
+	for tool in memcheck racecheck initcheck; do \
+		compute-sanitizer --tool $$tool --error-exitcode 1 .venv/bin/pytest -q -k "cuda and not large and not crowd" $(SANITIZED) || exit 1; \
+	done
 
 benchmarks: .venv/installed
 	.venv/bin/python -m benchmarks

@@ -13,6 +13,7 @@ SUITES = (
     "scan_cpu",
     "scan_gpu",
     "resources",
+    "scaling",
     "files_cpu",
     "files_gpu",
     "accuracy",

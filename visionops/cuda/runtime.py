@@ -8,7 +8,7 @@ import contextlib
 import functools
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ Items = Any  # inside a kernel: a pointer, indexed by item
 POOL_BYTES = 1 << 30  # freed workspace beyond this goes back to the driver
 ASYNCHRONOUS_BYTES = 64 << 10  # the driver takes an upload up to this size without waiting for the stream
 
+_NO_MEMORY = "the GPU is out of memory; free some, or use smaller images"
+
 _reserved: set[int] = set()
 _staging = threading.local()
 
@@ -46,8 +48,19 @@ def _checked(result: tuple[Any, ...]) -> Any:
     if not status:
         return result[-1]
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise MemoryError("the GPU is out of memory; free some, or use smaller images")
+        raise MemoryError(_NO_MEMORY)
     raise RuntimeError(f"the CUDA driver reported {status.name}")
+
+
+@contextlib.contextmanager
+def _plain_memory_errors() -> Iterator[None]:
+    """Numba and cuda.core each have their own exception for it, whose text holds the driver's name for it."""
+    try:
+        yield
+    except Exception as error:
+        if "CUDA_ERROR_OUT_OF_MEMORY" in str(error):
+            raise MemoryError(_NO_MEMORY) from error
+        raise
 
 
 @functools.cache
@@ -122,7 +135,8 @@ def new_array(shape: tuple[int, ...], dtype: np.dtype[Any], stream: Stream, like
             owner = like.stream  # the object, since the handle alone would not keep the stream alive
         else:
             owner = cuda.external_stream(stream.handle) if stream.handle else 0
-        return cuda.device_array(shape, dtype, stream=owner)
+        with _plain_memory_errors():
+            return cuda.device_array(shape, dtype, stream=owner)
 
 
 def import_dlpack(array: Any) -> tuple[dict[str, Any], Any]:
@@ -275,7 +289,7 @@ class Kernel:
         _checked(driver.cuLaunchKernel(handle, grid[0], grid[1], 1, threads, 1, 1, 0, stream, _parameters.address, 0))
 
     def _load(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> tuple[Any, Callable[..., None], Any]:
-        with global_compiler_lock:
+        with global_compiler_lock, _plain_memory_errors():
             if key not in self._loaded:
                 signature = self.signature(args)
                 target = (capability(key[0]), numba_cuda.__version__)

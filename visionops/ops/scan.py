@@ -16,7 +16,7 @@ from visionops.ops.pad import pad
 from visionops.ops.windows import detect_windows, float32_at_least
 from visionops.pyramid import Sampling, Table
 
-MAX_COMPOSED_PIXELS = 2**28
+MAX_PIXELS, MAX_COMPOSED_PIXELS = 2**31, 2**28
 
 
 class Hits(NamedTuple):
@@ -43,11 +43,15 @@ def scan(
     sampling: Sampling,
 ) -> list[Hits]:
     """Scan (N, rows, columns, channels) `images` at each size in `levels`, with models that share a spec."""
+    size = images.shape[1:3]
+    if math.prod(size) > MAX_PIXELS:
+        raise ValueError(
+            f"an image of {size_text(size)} is past the limits of a scan, {MAX_PIXELS:,} pixels; cut it up"
+        )
     if models[0].spec.method == "skimage":
         return _composed(source, images, levels, models, thresholds, stride, padding)
     backend = source.backend
     shapes = tuple(model.window_blocks for model in models)
-    size = images.shape[1:3]
     plan = planning.plan_scan(size, levels, models[0].spec, shapes, stride, padding, sampling, backend.BUDGET)
     if not images.size:
         return [_NO_HITS] * len(models)
