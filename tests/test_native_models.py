@@ -55,7 +55,7 @@ def test_format_1_opens_whole(tmp_path):
     spec |= {"gamma": False, "norm": "l2", "clip": 0.3, "sigma": 2.0, "method": "opencv"}
     own = {"bias": -1.5, "object_box": [1, 0, 7, 8], "class_id": 2, "name": "old", "threshold": 0.4, "min_height": 6}
     stage = {"object_height": 12, "min_margin": -3, "overlap": 0.5, "second_look": -2, "mirror": True}
-    stage |= {"calibration": [2, 1]}
+    stage |= {"size_penalty": 1.5, "calibration": [2, 1]}
     network = {"crop_shape": [16, 16], "layers": [{"stride": 1, "padding": 0}]}
     header = {"format": "visionops-model", "version": 1, **own, "spec": spec, "second_stage": stage | network}
     arrays = {"weights": np.ones((1, 1, 2)), "weights0": np.arange(180).reshape(1, 1, 36, 5), "bias0": np.arange(5)}

@@ -107,6 +107,18 @@ def test_groups_are_those_of_each_image_alone(rng, overlap):
         kept += [] if rivals else [index]
 
 
+@pytest.mark.parametrize(("height", "min_height", "lost"), [(64, 8, 0), (32, 8, 0), (16, 8, 3), (8, 8, 6), (8, 16, 3)])
+def test_an_enlarged_box_scores_lower(rng, height, min_height, lost):
+    stage = dataclasses.replace(
+        constant_stage([30, 0, 0, 0, 0]), object_height=32, size_penalty=3, calibration=(1, -30)
+    )
+    model = random_model(rng, (3, 1), second_stage=stage, min_height=min_height)
+    detector = vo.Detector(model, threshold=0, border=0, min_height=height)
+    assert_allclose(
+        detector.detect(np.zeros((height, height // 2), np.uint8)).scores, [1 / (1 + np.exp(lost))], rtol=1e-5
+    )
+
+
 def test_boxes_that_agree_are_merged_and_score_higher():
     given = np.array([[0, 0, 10, 10], [1, 0, 11, 10], [50, 0, 60, 10.0]])
     merged = Candidates(np.zeros(3, int), given, np.log([4, 2 / 3, 4])).voted(0.5)  # scores of 0.8, 0.4 and 0.8

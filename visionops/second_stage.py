@@ -25,8 +25,11 @@ class SecondStage:
         A box whose new margin reaches this is looked at once more, in its new place.
     mirror
         Whether the second look is averaged with one at the crop's mirror image.
+    size_penalty
+        What a merged margin loses for each halving of a box below `object_height`, whose crop has less detail. It stops
+        growing at the model's `min_height`.
     calibration
-        The slope and offset that turn a merged margin into the logit of its score.
+        The slope and offset that then turn it into the logit of its score.
     """
 
     network: Network
@@ -36,6 +39,7 @@ class SecondStage:
     overlap: float = 0.5
     second_look: float = -2.0
     mirror: bool = True
+    size_penalty: float = 0.0
     calibration: tuple[float, float] = (1.0, 0.0)
 
     def __post_init__(self) -> None:
@@ -45,6 +49,7 @@ class SecondStage:
             "object_height": (1, self.network.crop_shape[0]),
             "min_margin": (-math.inf, math.inf),
             "overlap": (0, 1),
+            "size_penalty": (0, 100),
             "second_look": (-math.inf, math.inf),
         }
         for name, (lowest, highest) in limits.items():

@@ -1,8 +1,11 @@
 """Running a model's second stage on the hits of its first."""
 
+from typing import Any
+
 import numpy as np
 
 from visionops import frames
+from visionops.boxes import Boxes
 from visionops.cpu import placing
 from visionops.detection.candidates import Candidates
 from visionops.model import Model
@@ -21,7 +24,15 @@ def refine(source: Operand, images: View, model: Model, hits: Candidates) -> Can
     again = look(source, images, model, seen.where(promising), both_ways=stage.mirror)
     agreed = Candidates.join([again, seen.where(~promising)]).voted(stage.overlap)
     slope, offset = stage.calibration
-    return agreed._replace(margins=(agreed.margins * slope + offset).astype(np.float32))
+    margins = agreed.margins - stage.size_penalty * halvings(agreed.boxes, model)
+    return agreed._replace(margins=(margins * slope + offset).astype(np.float32))
+
+
+def halvings(found: Boxes, model: Model) -> Any:
+    """Return how often each box's height halves that of the object in a crop, down to the model's `min_height`."""
+    assert model.second_stage
+    heights = np.maximum(found[:, 3] - found[:, 1], model.min_height or model.object_height)
+    return np.maximum(np.log2(model.second_stage.object_height / heights), 0)
 
 
 def look(source: Operand, images: View, model: Model, found: Candidates, both_ways: bool = False) -> Candidates:

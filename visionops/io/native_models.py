@@ -23,7 +23,7 @@ VERSION = 1
 MAX_BYTES = 1 << 28  # unpacked
 _FORMAT = "visionops-model"
 _MODEL_KEYS = ("bias", "object_box", "class_id", "name", "threshold", "min_height")
-_STAGE_KEYS = ("object_height", "min_margin", "overlap", "second_look", "mirror", "calibration")
+_STAGE_KEYS = ("object_height", "min_margin", "overlap", "second_look", "mirror", "size_penalty", "calibration")
 _DAMAGE = (
     EOFError,
     NotImplementedError,

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from visionops import boxes, evaluation
 from visionops.detection.detector import Detector
+from visionops.detection.refining import halvings
 from visionops.detections import Detections
 from visionops.evaluation import IGNORED, TRUE
 from visionops.examples import Example
@@ -21,6 +22,7 @@ from visionops.training.run import Run
 
 MOST_IMAGES = 1000
 _SLOPES = (0.25, 4.0)  # few images can suggest any slope, even one that turns the ranking over
+_MOST_PENALTY = 2.0  # and few small objects can suggest any penalty
 _MISS_COST = 0.5  # against a false alarm's, since new scenes bring more of those than held-out ones
 _RECALL, _SLACK = 0.99, 0.5
 _LOWEST, _LOWEST_THRESHOLD = 1e-6, 0.2
@@ -34,6 +36,16 @@ def calibrated(model: Model, examples: Sequence[Example], run: Run) -> tuple[Mod
         margins.append(_margins(found))
         verdicts.append(evaluation.match(found.boxes_xyxy.astype(np.float64), *evaluation.truth(example), [0.5])[0])
     margin, verdict = np.concatenate(margins), np.concatenate(verdicts)
+    if model.second_stage:
+        smallness = [halvings(found.boxes_xyxy, model) for found in results]
+        penalty = _size_penalty(
+            margin[verdict != IGNORED],
+            np.concatenate(smallness)[verdict != IGNORED],
+            verdict[verdict != IGNORED] == TRUE,
+        )
+        model = dataclasses.replace(model, second_stage=dataclasses.replace(model.second_stage, size_penalty=penalty))
+        margins = [part - penalty * small for part, small in zip(margins, smallness, strict=True)]
+        margin = np.concatenate(margins)
     slope, offset = _platt(margin[verdict != IGNORED], verdict[verdict != IGNORED] == TRUE)
 
     rescored = [
@@ -80,21 +92,30 @@ def _margins(found: Detections) -> NDArray[np.float64]:
     return logit(found.scores.astype(np.float64).clip(1e-30, 1 - 1e-7))
 
 
-def _platt(margins: NDArray[Any], right: NDArray[Any]) -> tuple[float, float]:
-    """Fit a logistic to the detections that a threshold could choose between, with Platt's softened labels."""
-    order = np.argsort(-margins, kind="stable")[: 20 + 2 * np.count_nonzero(right)]
-    margins, right = margins[order], right[order]
+def _logistic(features: NDArray[Any], right: NDArray[Any]) -> tuple[NDArray[Any], float] | None:
+    """Fit the detections that a threshold could choose between, with Platt's softened labels. Margins come first."""
+    order = np.argsort(-features[:, 0], kind="stable")[: 20 + 2 * np.count_nonzero(right)]
+    features, right = features[order], right[order]
     hits, misses = np.count_nonzero(right), np.count_nonzero(~right)
     if not (hits and misses):
-        return 1.0, 0.0
+        return None
     targets = np.where(right, (hits + 1) / (hits + 2), 1 / (misses + 2))
-    labels = np.repeat([True, False], len(margins))
-    fit = LogisticRegression(C=100).fit(np.tile(margins, 2)[:, None], labels, np.append(targets, 1 - targets))
-    fitted, offset = float(fit.coef_[0, 0]), float(fit.intercept_[0])
-    if fitted <= 0:
+    labels = np.repeat([True, False], len(features))
+    fit = LogisticRegression(C=100).fit(np.tile(features, (2, 1)), labels, np.append(targets, 1 - targets))
+    return (fit.coef_[0], float(fit.intercept_[0])) if fit.coef_[0, 0] > 0 else None
+
+
+def _size_penalty(margins: NDArray[Any], smallness: NDArray[Any], right: NDArray[Any]) -> float:
+    fit = _logistic(np.column_stack([margins, smallness]), right)
+    return float(np.clip(-fit[0][1] / fit[0][0], 0, _MOST_PENALTY)) if fit else 0.0
+
+
+def _platt(margins: NDArray[Any], right: NDArray[Any]) -> tuple[float, float]:
+    if not (fit := _logistic(margins[:, None], right)):
         return 1.0, 0.0
+    fitted = float(fit[0][0])
     slope = min(max(fitted, _SLOPES[0]), _SLOPES[1])
-    return slope, offset * slope / fitted
+    return slope, fit[1] * slope / fitted
 
 
 def _scaled(model: Model, slope: float, offset: float) -> Model:
