@@ -134,8 +134,9 @@ def test_out_from_another_library_and_stream(torch, cupy, crop):
 
 
 @needs_gpu
-def test_threads_on_their_own_streams(torch, photo, people):
-    detector, crops = vo.Detector(people, threshold=0.1), [photo[:, 30 * i :].copy() for i in range(8)]
+@pytest.mark.parametrize("name", ["people", "opencv-people"])
+def test_threads_on_their_own_streams(torch, photo, name):
+    detector, crops = vo.Detector(vo.load_model(name), threshold=0.1), [photo[:, 30 * i :].copy() for i in range(8)]
     expected = [detector.detect(vo.to_device(crop)) for crop in crops]
 
     def run(index):

@@ -47,6 +47,19 @@ def test_levels_images_and_models_in_one_scan(device, rng, stride, padding):
     assert_scan(device, images, ((26, 33), (21, 25), (7, 9)), models, stride, padding)
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_levels_that_shrink_many_times(device, rng, channels):
+    images, model = rng.integers(0, 256, (2, 130, 150, channels), np.uint8), random_model(rng, (1, 1))
+    levels = ((60, 70), (24, 24), (16, 17), (4, 70), (33, 5))
+    if device.slow:
+        images, levels = images[:1, :30, :30], ((5, 5), (4, 4))
+    (hits,) = every_window(device, images, levels, [model], (8, 8), (6, 6), NATIVE)
+    resized = [vo.resize(image.astype(np.float32), shape, channel_axis=-1) for image in images for shape in levels]
+    blocks = [reference.hog_blocks(level, model.spec, (6, 6), "edge") for level in resized]
+    expected = [reference.score_windows(own, model.weights, model.bias).ravel() for own in blocks]
+    assert_allclose(hits.margin, np.concatenate(expected), atol=SCORE_TOLERANCE, rtol=0)
+
+
 @given(st.data())
 def test_any_scan(fast_device, data):
     def pair(lowest, highest):

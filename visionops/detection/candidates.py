@@ -45,10 +45,17 @@ class Candidates(NamedTuple):
         A box follows the best leader of its image with which its IoU exceeds `overlap`, or else leads itself.
         """
         last = int(self.image.max(initial=0))
-        ranked = self.take(np.lexsort((-self.margins, self.image)) if last else (-self.margins).argsort(kind="stable"))
+        ranked = self.take(np.lexsort((-self.margins, self.image)) if last else _best_first(self.margins))
         boxes = np.rint(ranked.boxes * 256)  # whole numbers, which the shift below leaves exact
         if last:
             # Laid side by side in a square, all images take one call.
             rows, columns = np.divmod(ranked.image, math.isqrt(last) + 1)
             boxes += np.column_stack([columns, rows] * 2) * (np.ptp(boxes) + 1)
         return ranked, leaders(boxes, overlap)
+
+
+def _best_first(margins: NDArray[Any]) -> NDArray[Any]:
+    """NumPy's vectorised sort is several times quicker than its stable one, which only ties need."""
+    order = (-margins).argsort()
+    ranked = margins.take(order)
+    return (-margins).argsort(kind="stable") if (ranked[1:] == ranked[:-1]).any() else order
