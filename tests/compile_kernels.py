@@ -17,7 +17,6 @@ from visionops.compat.opencv import HOGDescriptor
 from visionops.cuda import runtime
 from visionops.ops.arrays import cuda_module, operand
 from visionops.ops.rescore import rescore
-from visionops.ops.scan import scan
 
 
 def main(folder):
@@ -51,8 +50,6 @@ def main(folder):
             vo.softmax(simulator.Array((length, inner), dtype), 0)
     for dtype in ("uint8", "float32", "float64"):
         vo.hog(simulator.Array((24, 24), dtype), vo.HogSpec.from_skimage())
-    source = operand(simulator.Array((1, 999, 999, 3), "uint8"), "images")
-    scan(source, source.view, ((128, 64),), [model], [0], (8, 8), (0, 0), vo.pyramid.Sampling())
     HOGDescriptor().computeGradient(simulator.Array((5, 5), "uint8"))
     for number, (function, signature) in enumerate(launched):
         ptx, _ = cuda.compile_ptx(function, signature, cc=simulator.CAPABILITY)

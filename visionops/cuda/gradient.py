@@ -5,16 +5,7 @@ import math
 import numpy as np
 
 from visionops import rules
-from visionops.cuda.layout import (
-    REGION_FIELDS,
-    SAMPLED_COLUMNS,
-    SAMPLED_ROWS,
-    Layout,
-    Region,
-    owner,
-    piece_at,
-    region_at,
-)
+from visionops.cuda.layout import REGION_FIELDS, SAMPLED_COLUMNS, SAMPLED_ROWS, Layout, owner, piece_at, region_at
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel, libdevice
 from visionops.cuda.sampling import RUN_ITEMS, WEIGHT_ITEMS, blend, border_run, read_taps, tap_weight, taps, write_taps
 from visionops.cuda.scalars import float32, int32, uint32
@@ -29,7 +20,6 @@ _THREADS = 256
 _PLANE = SAMPLED_ROWS * SAMPLED_COLUMNS
 _PLANES = 3 * _PLANE
 _ROW_STEP = _THREADS // SAMPLED_COLUMNS
-_MOST_HEAVY_TILES = 1024  # beyond this they keep the device busy as they are
 
 
 @kernel
@@ -120,46 +110,6 @@ def _position(dx: float32, dy: float32, period: float32, turn: float32, exact: b
     return position if position < period else float32(0)
 
 
-@device_function
-def _tile_place(region: Region, number: int) -> tuple[int32, int32]:
-    """Return a tile's top row, and the thread's column."""
-    within = uint32(number - region.gradient_tile)
-    tiles_across = uint32(uint32(region.columns + SAMPLED_COLUMNS - 3) // uint32(SAMPLED_COLUMNS - 2))
-    column = within % tiles_across * (SAMPLED_COLUMNS - 2) + (cuda.threadIdx.x & (SAMPLED_COLUMNS - 1))
-    return int32(within // tiles_across * (SAMPLED_ROWS - 2)), int32(column)
-
-
-@kernel
-def _heavy_tiles(
-    pixels: Items,
-    regions: Items,
-    count: int32,
-    runs: Items,
-    weights: Items,
-    image_items: int,
-    row_items: int,
-    colour: bool,
-    first_heavy: int,
-    heavy: int,
-    out: Items,
-) -> None:
-    """A thread block resamples one row of a tile. Alone, such a tile would take longer than all the rest."""
-    number, y = first_heavy + (cuda.blockIdx.x // SAMPLED_ROWS), cuda.blockIdx.x % SAMPLED_ROWS
-    region = region_at(regions, owner(regions, REGION_FIELDS, count, number, 0))
-    top, column = _tile_place(region, number)
-    if column < region.columns + 2 and top + y < region.rows + 2:
-        across = read_taps(runs, weights, region.taps + region.rows + 2 + column)
-        down = read_taps(runs, weights, region.taps + top + y)
-        at = cuda.blockIdx.y * image_items + across.first * (3 if colour else 1) + down.first * row_items
-        place = (cuda.blockIdx.y * heavy + number - first_heavy) * _PLANES + y * SAMPLED_COLUMNS + cuda.threadIdx.x
-        if colour:
-            out[place], out[place + _PLANE], out[place + 2 * _PLANE] = _blend_colour(
-                pixels, at, row_items, down, across
-            )
-        else:
-            out[place] = blend(pixels, at, row_items, 1, down, across)
-
-
 @kernel
 def _gradients(
     pixels: Items,
@@ -171,9 +121,6 @@ def _gradients(
     image_items: int,
     row_items: int,
     colour: bool,
-    first_heavy: int,
-    heavy: int,
-    resampled: Items,
     rounded: bool,
     gamma: bool,
     period: float32,
@@ -190,16 +137,14 @@ def _gradients(
     number = cuda.gridDim.x - 1 - cuda.blockIdx.x
     index = owner(regions, REGION_FIELDS, count, number, 0)
     piece, region = piece_at(pieces, index), region_at(regions, index)
-    top, column = _tile_place(region, number)
+    number = uint32(number - region.gradient_tile)
+    tiles_across = uint32(uint32(region.columns + SAMPLED_COLUMNS - 3) // uint32(SAMPLED_COLUMNS - 2))
+    top = int32(number // tiles_across * (SAMPLED_ROWS - 2))
     x, first_y = (int32(cuda.threadIdx.x & (SAMPLED_COLUMNS - 1)), int32(uint32(cuda.threadIdx.x) // SAMPLED_COLUMNS))
+    column = int32(number % tiles_across * (SAMPLED_COLUMNS - 2) + x)
     rows = int32(min(SAMPLED_ROWS, region.rows + 2 - top))
 
-    if column < region.columns + 2 and number >= first_heavy:
-        origin = (cuda.blockIdx.y * heavy + number - first_heavy) * _PLANES
-        for plane in range(0, _PLANES if colour else _PLANE, _PLANE):
-            for item in range(plane + cuda.threadIdx.x, plane + rows * SAMPLED_COLUMNS, _THREADS):
-                tile[uint32(item)] = _tone(resampled[origin + item], rounded, gamma)
-    elif column < region.columns + 2:
+    if column < region.columns + 2:
         across = read_taps(runs, weights, region.taps + region.rows + 2 + column)
         origin = cuda.blockIdx.y * image_items + across.first * (3 if colour else 1)
         y = first_y
@@ -235,9 +180,6 @@ def _gradients(
         y = int32(y + _ROW_STEP)
 
 
-_gradients.most_registers = 64  # one more would cost a quarter of the threads in flight
-
-
 def gradients(
     work: Work, pixels: Pointer, images: int, channels: int, grid: Grid, layout: Layout, table: Pointer
 ) -> tuple[Pointer, Pointer]:
@@ -256,14 +198,6 @@ def gradients(
     rounded = grid.sampling.resampling == rules.OPENCV_LINEAR
     turn = spec.bins * (1.0 if spec.signed else 2.0)
     arithmetic = (rounded, spec.gamma, float(spec.bins), turn, rules.rounding_shows(spec), rules.bin_scale(spec))
-    heavy = layout.heavy_tiles if layout.heavy_tiles * images <= _MOST_HEAVY_TILES else 0
-    ahead = (
-        layout.gradient_tiles - heavy,
-        heavy,
-        work.allocate(heavy * images * _PLANES, np.float32) if heavy else weights,
-    )
-    if heavy:
-        _heavy_tiles.launch(work, (heavy * SAMPLED_ROWS, images), SAMPLED_COLUMNS, pixels, *tables[1:], *source, *ahead)
-    args = (pixels, *tables, *source, *ahead, *arithmetic, layout.pixels, magnitudes, positions)
+    args = (pixels, *tables, *source, *arithmetic, layout.pixels, magnitudes, positions)
     _gradients.launch(work, (layout.gradient_tiles, images), _THREADS, *args)
     return magnitudes, positions

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from visionops import pyramid, rules
+from visionops import pyramid
 from visionops.cuda.runtime import Items, device_function
 from visionops.pyramid import Grid, Table
 from visionops.spec import HogSpec
@@ -18,7 +18,6 @@ SAMPLED_ROWS, SAMPLED_COLUMNS = 32, 64
 # A tile of the tuned block kernel has a thread for each of 128 pixel columns.
 TILE_ROWS, TILE_COLUMNS = 8, 15
 GENERAL_THREADS = 128
-_HEAVY_TAPS = 40
 
 
 class Region(NamedTuple):
@@ -43,7 +42,6 @@ class Layout(NamedTuple):
     taps: int
     pixels: int
     longest: int  # the most taps of one piece
-    heavy_tiles: int  # the last gradient tiles, of levels whose every pixel is the mean of many
 
 
 @device_function
@@ -73,9 +71,7 @@ def lay_out(grid: Grid) -> Layout:
     ends = sizes.cumsum(axis=0)
     table = np.concatenate([grid.pieces, np.concatenate([ends - sizes, extents], axis=1)], axis=None)
     gradient_tiles, block_tiles, taps, pixels = ends[-1].tolist()
-    shrunk = _area(grid.pieces) * _HEAVY_TAPS <= grid.image_shape[0] * grid.image_shape[1]
-    heavy = int(sizes[::-1, 0] @ shrunk[::-1].cumprod()) if grid.sampling.resampling == rules.AREA else 0
-    return Layout(table, len(blocks), gradient_tiles, block_tiles, taps, pixels, int(sizes[:, 2].max()), heavy)
+    return Layout(table, len(blocks), gradient_tiles, block_tiles, taps, pixels, int(sizes[:, 2].max()))
 
 
 def _area(sizes: Table) -> Table:
