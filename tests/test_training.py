@@ -115,8 +115,8 @@ def test_ignore_regions_are_not_background():
     ids=["grey", "float", "channels first", "PIL"],
 )
 def test_one_image_of_any_kind_is_enough(convert):
-    image, true = TRAIN[0]
-    found = vo.Detector(vo.train([(convert(image), true)], **QUICK)).detect(image)
+    image, true = convert(TRAIN[0][0]), TRAIN[0][1]
+    found = vo.Detector(vo.train([(image, true)], **QUICK)).detect(image)
     assert (boxes.iou(np.array(true), found.boxes_xyxy).max(axis=1) > 0.5).all()
 
 
