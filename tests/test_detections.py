@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
 
 import visionops as vo
 from tests import reference
+from visionops.detections import best_first
 
 FOUND = vo.Detections([[0, 0, 4, 9], [5, 0, 9, 9], [1, 1, 2, 2]], [0.9, 0.2, 0.7], [0, 3, 0])
 
@@ -41,3 +43,9 @@ def test_nms_matches_reference(count, overlap, by_union, spread):
 def test_nms_refuses_bad_boxes(box, score, message):
     with pytest.raises(ValueError, match=message):
         vo.nms(vo.Detections([box], [score]))
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 17, 5000])
+def test_the_earlier_of_equal_scores_is_the_better(rng, count):
+    scores = rng.choice([-np.inf, -1, -0.0, 0.0, 0.5, np.inf, *rng.random(count // 3)], count)
+    assert_array_equal(best_first(scores), np.argsort(-scores, kind="stable"))

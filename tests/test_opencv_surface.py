@@ -228,3 +228,11 @@ def test_a_typical_script_needs_no_opencv(cv2, photo):
     boxes, advice = run_python(script).splitlines()
     assert boxes == str(with_people(cv2.HOGDescriptor).detectMultiScale(photo, 0, (4, 4), (8, 8))[0].tolist())
     assert "pip install opencv-python-headless" in advice
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(1, 1500), st.sampled_from([0.02, 0.1, 0.2, 0.6]), st.integers(5, 400))
+def test_any_density_of_rectangles(cv2, seed, count, eps, spread):
+    rng = np.random.default_rng(seed)
+    rectangles = rng.integers((-spread, 0, 20, 20), (spread, spread, 25 + spread // 4, 60), (count, 4), np.int32)
+    for ours, theirs in zip(groupRectangles(rectangles, 1, eps), cv2.groupRectangles(rectangles, 1, eps), strict=True):
+        assert_array_equal(ours, theirs)

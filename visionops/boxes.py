@@ -30,7 +30,8 @@ def with_aspect(boxes: Boxes, aspect: float) -> Boxes:
 
 def clipped(boxes: Boxes, shape: tuple[int, int]) -> Boxes:
     """Cut boxes at the edges of an image of (rows, columns)."""
-    return np.minimum(np.maximum(boxes, 0), (shape[1], shape[0]) * 2)
+    inside = np.maximum(boxes, 0)
+    return np.minimum(inside, (shape[1], shape[0]) * 2, out=inside)
 
 
 def _intersections(first: Boxes, second: Boxes) -> NDArray[Any]:

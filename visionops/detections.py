@@ -11,6 +11,19 @@ from visionops.display import html_table
 _SHOWN = 20
 
 
+def best_first(scores: NDArray[Any]) -> NDArray[np.int64]:
+    """Return the order of falling scores, in which the earlier of two equal ones comes first."""
+    # NumPy's vectorised sort is several times quicker than its stable one, so ties are put right afterwards.
+    order = (-scores).argsort()
+    ranked = scores.take(order)
+    falls = ranked[1:] != ranked[:-1]
+    if not falls.all():
+        order[1:] += falls.cumsum() * len(order)
+        order.sort()
+        order %= len(order)
+    return order
+
+
 class Detections:
     """Boxes with their scores and classes, as parallel NumPy arrays on the host.
 

@@ -7,6 +7,7 @@ import numpy as np
 from visionops.cpu.kernel import Array, In, Out, helper, routine
 
 EPSILON = 0.2
+_SEARCHES = 16  # of one rectangle, whose ends are remembered for the next
 
 
 def group(
@@ -25,7 +26,9 @@ def group(
     _file(rectangles, epsilon, keys)
     order = np.lexsort(keys.T[::-1])
     sums, best = np.zeros((count, 5), np.int64), np.full(count, -np.inf)
-    _cluster(rectangles, scores, epsilon, keys[order], order, np.arange(count), sums, best)
+    parents, run_ends = np.arange(count), np.arange(1, count + 1)
+    _join(rectangles, epsilon, keys.take(order, 0), order, np.zeros(_SEARCHES, np.int64), run_ends, parents)
+    _total(rectangles, scores, parents, sums, best)
     large = sums[:, 4] > threshold
     members = sums[large, 4]
     means = np.rint(sums[large, :4].astype(real) * (1 / members.astype(real))[:, None]).astype(np.int64)
@@ -74,8 +77,12 @@ def _key(keys: Array, at: int) -> tuple[int, int, int]:
 
 
 @helper
-def _first_at_least(keys: Array, key: tuple[int, int, int]) -> int:
-    low, high = 0, len(keys)
+def _first_at_least(keys: Array, key: tuple[int, int, int], near: int) -> int:
+    low, high, step = near, near, 1
+    while low > 0 and _key(keys, low - 1) >= key:
+        low, step = max(low - step, 0), 2 * step
+    while high < len(keys) and _key(keys, high) < key:
+        high, step = min(high + step, len(keys)), 2 * step
     while low < high:
         middle = (low + high) >> 1
         low, high = (middle + 1, high) if _key(keys, middle) < key else (low, middle)
@@ -83,24 +90,39 @@ def _first_at_least(keys: Array, key: tuple[int, int, int]) -> int:
 
 
 @routine
-def _cluster(
-    rectangles: In, scores: In, epsilon: float, keys: In, order: In, parents: Out, sums: Out, best: Out
-) -> None:
-    """Total each connected cluster at its first member: x, y, width, height and count."""
-    for place, i in enumerate(order):
-        x, y = rectangles[i, 0], rectangles[i, 1]
+def _join(rectangles: In, epsilon: float, keys: In, order: In, nears: Out, run_ends: Out, parents: Out) -> None:
+    """Link each rectangle towards the first of its cluster.
+
+    From each place in `order` to its end in `run_ends` all are in one cluster, so a dense one is stepped over.
+    """
+    for place in range(len(order) - 1, -1, -1):  # backwards, so that what it looks at has been joined already
+        i = order[place]
+        x, y, root, search = rectangles[i, 0], rectangles[i, 1], _root(parents, i), 0
         reach = int(epsilon * (rectangles[i, 2] + rectangles[i, 3]) * 0.5)
         for size_class in range(keys[place, 0], keys[place, 0] + 2):
             height = _band_height(size_class, epsilon)
-            for band in range((y - reach) // height, (y + reach) // height + 1):
-                at = _first_at_least(keys, (size_class, band, x - reach))
+            # Earlier bands of its own class will look at this one.
+            top = keys[place, 1] if size_class == keys[place, 0] else (y - reach) // height
+            for band in range(top, (y + reach) // height + 1):
+                search = (search + 1) % _SEARCHES
+                at = nears[search] = _first_at_least(keys, (size_class, band, x - reach), nears[search])
+                run = -1
                 while at < len(keys) and _key(keys, at) <= (size_class, band, x + reach):
-                    j = order[at]
-                    if parents[j] != parents[i] and _similar(rectangles, i, j, epsilon):
-                        a, b = _root(parents, i), _root(parents, j)
-                        parents[i] = parents[j] = parents[max(a, b)] = min(a, b)
-                    at += 1
-    for i in range(len(keys)):
+                    other = _root(parents, order[at])
+                    if other != root and not _similar(rectangles, i, order[at], epsilon):
+                        at, run = at + 1, -1
+                        continue
+                    parents[max(root, other)] = min(root, other)
+                    root = min(root, other)
+                    run = at if run < 0 else run
+                    run_ends[run] = run_ends[at]
+                    at = run_ends[run]
+
+
+@routine
+def _total(rectangles: In, scores: In, parents: Out, sums: Out, best: Out) -> None:
+    """Total each cluster at its first member: x, y, width, height and count."""
+    for i in range(len(parents)):
         first = _root(parents, i)
         for field in range(4):
             sums[first, field] += rectangles[i, field]

@@ -5,6 +5,9 @@ import numpy as np
 from visionops.cpu.kernel import Array, In, Out, helper, routine
 
 _MOST_CELLS = 512  # along one axis
+# A kept box is copied into each cell that it covers, since its place among all boxes is rarely in the cache.
+_ENTRY_FIELDS = 3  # the box's number, its class, and the cell's next entry
+_Box = tuple[float, float, float, float]
 
 
 def suppress(boxes: Array, class_ids: Array, overlap: float, by_union: bool) -> Array:
@@ -20,68 +23,86 @@ def leaders(boxes: Array, overlap: float) -> Array:
 def _leaders(boxes: Array, class_ids: Array, overlap: float, by_union: bool, first: bool) -> Array:
     found = np.arange(len(boxes))
     if len(boxes) and overlap < 1:  # at 1 nothing is dropped, and the grid would fill with every box
-        boxes = np.ascontiguousarray(boxes, np.float64)
-        cells = np.empty((len(boxes), 6), np.int64)
-        rows, columns, entries = _place(boxes, cells)
+        boxes, grid = np.ascontiguousarray(boxes, np.float64), np.empty(4)
+        rows, columns, entries = _lay_grid(boxes, grid)
         # Only the pages for the boxes that are kept get touched.
-        heads, links = np.full((rows, columns), -1, np.int64), np.empty((entries, 2), np.int64)
-        _suppress(boxes, np.ascontiguousarray(class_ids), cells, overlap, by_union, first, heads, links, found)
+        cells = np.full((rows, columns), -1, np.int64), np.empty((entries, _ENTRY_FIELDS), np.int64)
+        kept = np.empty((entries, 4))
+        _suppress(boxes, np.ascontiguousarray(class_ids), grid, overlap, by_union, first, *cells, kept, found)
     return found
 
 
+@helper
+def _box_at(boxes: Array, i: int) -> _Box:
+    return boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
+
+
+@helper
+def _cell(grid: Array, x: float, y: float) -> tuple[int, int]:
+    return int((y - grid[1]) * grid[3]), int((x - grid[0]) * grid[2])
+
+
 @routine
-def _place(boxes: In, cells: Out) -> tuple[int, int, int]:
-    """Find the cells of each box's corners and centre. Return the grid's rows and columns, and all cells covered."""
+def _lay_grid(boxes: In, grid: Out) -> tuple[int, int, int]:
+    """Write the grid's left, top, and cells a pixel across and down. Return its size, and all cells covered."""
     for axis in range(2):
         low, high, square = np.inf, -np.inf, 0.0
-        for box in boxes:
-            low, high = min(low, box[axis]), max(high, box[axis + 2])
-            square += (box[axis + 2] - box[axis]) ** 2
+        for i in range(len(boxes)):
+            low, high = min(low, boxes[i, axis]), max(high, boxes[i, axis + 2])
+            square += (boxes[i, axis + 2] - boxes[i, axis]) ** 2
         # Cells of the root mean square size keep the total linear, however uneven the boxes are.
         size = max(np.sqrt(square / len(boxes)), (high - low) / min(_MOST_CELLS, len(boxes)), 1e-30)
-        for i in range(len(boxes)):
-            cells[i, axis] = int((boxes[i, axis] - low) / size)
-            cells[i, axis + 2] = int((boxes[i, axis + 2] - low) / size)
-            cells[i, axis + 4] = int(((boxes[i, axis] + boxes[i, axis + 2]) / 2 - low) / size)
+        grid[axis], grid[axis + 2] = low, 1 / size
     rows = columns = entries = 0
-    for left, top, right, bottom, _, _ in cells:
+    for i in range(len(boxes)):
+        (top, left), (bottom, right) = _cell(grid, boxes[i, 0], boxes[i, 1]), _cell(grid, boxes[i, 2], boxes[i, 3])
         rows, columns = max(rows, bottom + 1), max(columns, right + 1)
         entries += (right - left + 1) * (bottom - top + 1)
     return rows, columns, entries
 
 
 @helper
-def _overlaps(boxes: Array, a: int, b: int, overlap: float, by_union: bool) -> bool:
-    width = min(boxes[a, 2], boxes[b, 2]) - max(boxes[a, 0], boxes[b, 0])
-    height = min(boxes[a, 3], boxes[b, 3]) - max(boxes[a, 1], boxes[b, 1])
-    if width <= 0 or height <= 0:
-        return False
-    first = (boxes[a, 2] - boxes[a, 0]) * (boxes[a, 3] - boxes[a, 1])
-    second = (boxes[b, 2] - boxes[b, 0]) * (boxes[b, 3] - boxes[b, 1])
+def _overlaps(a: _Box, b: _Box, overlap: float, by_union: bool) -> bool:
+    width, height = max(min(a[2], b[2]) - max(a[0], b[0]), 0.0), max(min(a[3], b[3]) - max(a[1], b[1]), 0.0)
+    first, second = (a[2] - a[0]) * (a[3] - a[1]), (b[2] - b[0]) * (b[3] - b[1])
     return width * height > overlap * (first + second - width * height if by_union else min(first, second))
 
 
 @routine
 def _suppress(
-    boxes: In, class_ids: In, cells: In, overlap: float, by_union: bool, first: bool, heads: Out, links: Out, found: Out
+    boxes: In,
+    class_ids: In,
+    grid: In,
+    overlap: float,
+    by_union: bool,
+    first: bool,
+    heads: Out,
+    entries: Out,
+    kept: Out,
+    found: Out,
 ) -> None:
-    """Each cell has a linked list: `heads` holds its first entry, and an entry is a box and the next entry."""
+    """Each cell has a linked list of entries, which starts in `heads`."""
     used = 0
     for i in range(len(boxes)):
-        rows, columns = range(cells[i, 1], cells[i, 3] + 1), range(cells[i, 0], cells[i, 2] + 1)
-        # A box that holds over half of another holds its centre.
-        central = by_union and overlap >= 0.5
-        for row in range(cells[i, 5], cells[i, 5] + 1) if central else rows:
-            for column in range(cells[i, 4], cells[i, 4] + 1) if central else columns:
-                entry = heads[row, column]
-                while entry >= 0 and (first or found[i] == i):
-                    other, entry = links[entry, 0], links[entry, 1]
-                    rival = other < found[i] and class_ids[other] == class_ids[i]
-                    if rival and _overlaps(boxes, i, other, overlap, by_union):
-                        found[i] = other
-        if found[i] == i:
-            for row in rows:
-                for column in columns:
-                    links[used, 0], links[used, 1] = i, heads[row, column]
+        box, leader = _box_at(boxes, i), i
+        (top, left), (bottom, right) = _cell(grid, box[0], box[1]), _cell(grid, box[2], box[3])
+        across, covered = right - left + 1, (right - left + 1) * (bottom - top + 1)
+        # A box that holds over half of another holds its centre, so that cell comes first and may be the only one.
+        row, column = _cell(grid, (box[0] + box[2]) / 2, (box[1] + box[3]) / 2)
+        for number in range(1 if by_union and overlap >= 0.5 else covered + 1):
+            entry = heads[top + (number - 1) // across, left + (number - 1) % across] if number else heads[row, column]
+            while entry >= 0 and (first or leader == i):
+                rival = entries[entry, 0] < leader and entries[entry, 1] == class_ids[i]
+                if rival and _overlaps(box, _box_at(kept, entry), overlap, by_union):
+                    leader = entries[entry, 0]
+                entry = entries[entry, 2]
+            if leader < i and not first:
+                break
+        found[i] = leader
+        if leader == i:
+            for row in range(top, bottom + 1):
+                for column in range(left, right + 1):
+                    entries[used, 0], entries[used, 1], entries[used, 2] = i, class_ids[i], heads[row, column]
+                    kept[used, 0], kept[used, 1], kept[used, 2], kept[used, 3] = box
                     heads[row, column] = used
                     used += 1

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from visionops.cpu import placing
 from visionops.cpu.suppression import leaders
+from visionops.detections import best_first
 
 
 class Candidates(NamedTuple):
@@ -22,7 +23,8 @@ class Candidates(NamedTuple):
         return Candidates(self.image.take(indices), self.boxes.take(indices, 0), self.margins.take(indices))
 
     def where(self, mask: NDArray[Any]) -> "Candidates":
-        return self.take(mask.nonzero()[0])
+        indices = mask.nonzero()[0]
+        return self if len(indices) == len(mask) else self.take(indices)
 
     @classmethod
     def join(cls, parts: Sequence["Candidates"]) -> "Candidates":
@@ -45,17 +47,10 @@ class Candidates(NamedTuple):
         A box follows the best leader of its image with which its IoU exceeds `overlap`, or else leads itself.
         """
         last = int(self.image.max(initial=0))
-        ranked = self.take(np.lexsort((-self.margins, self.image)) if last else _best_first(self.margins))
+        ranked = self.take(np.lexsort((-self.margins, self.image)) if last else best_first(self.margins))
         boxes = np.rint(ranked.boxes * 256)  # whole numbers, which the shift below leaves exact
         if last:
             # Laid side by side in a square, all images take one call.
             rows, columns = np.divmod(ranked.image, math.isqrt(last) + 1)
             boxes += np.column_stack([columns, rows] * 2) * (np.ptp(boxes) + 1)
         return ranked, leaders(boxes, overlap)
-
-
-def _best_first(margins: NDArray[Any]) -> NDArray[Any]:
-    """NumPy's vectorised sort is several times quicker than its stable one, which only ties need."""
-    order = (-margins).argsort()
-    ranked = margins.take(order)
-    return (-margins).argsort(kind="stable") if (ranked[1:] == ranked[:-1]).any() else order

@@ -4,7 +4,7 @@ import numpy as np
 
 from visionops import arguments
 from visionops.cpu.suppression import suppress
-from visionops.detections import Detections
+from visionops.detections import Detections, best_first
 
 OVERLAP = 0.65
 
@@ -36,8 +36,8 @@ def nms(detections: Detections, overlap: float = OVERLAP, *, relative_to: str = 
     overlap = arguments.real(overlap, "overlap", 0, 1)
     if relative_to not in ("smaller", "union"):
         raise ValueError(f"relative_to must be 'smaller' or 'union', got {relative_to!r}")
-    order = np.argsort(-detections.scores, kind="stable")
-    boxes = detections.boxes_xyxy[order]
+    order = best_first(detections.scores)
+    boxes = detections.boxes_xyxy.take(order, 0)
     if not (np.isfinite(boxes).all() and (boxes[:, 2:] >= boxes[:, :2]).all()):
         raise ValueError("boxes_xyxy must be finite, with right >= left and bottom >= top; are they (x, y, w, h)?")
     if np.isnan(detections.scores).any():
