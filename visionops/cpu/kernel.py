@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from visionops.compilation import compile_variant
 from visionops.cpu import threads
+from visionops.cpu.inlining import INNER, OUTERMOST
 
 # A kernel's annotations fix its array types, so read-only and writable inputs share one compilation.
 In = Annotated[NDArray[Any], "C", True]
@@ -33,7 +34,8 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def helper(function: _Function) -> _Function:
     """Compile a function for kernels to call."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, fastmath=False, **_OPTIONS)(function)
+    jit = numba.njit(pipeline_class=INNER, no_cpython_wrapper=True, forceinline=True, fastmath=False, **_OPTIONS)
+    return jit(function)
 
 
 @intrinsic
@@ -107,7 +109,7 @@ class Routine:
         config = numba.config
         processor = (config.CPU_NAME, config.CPU_FEATURES, llvm.get_host_cpu_name(), llvm.get_process_triple())
         target = (parallel, config.BOUNDSCHECK, processor, sorted(llvm.get_host_cpu_features().items()))
-        jit = numba.njit(parallel=parallel, nogil=True, **_OPTIONS)
+        jit = numba.njit(pipeline_class=OUTERMOST, parallel=parallel, nogil=True, **_OPTIONS)
         dispatcher = compile_variant(self._function, signature, jit, "cpu", target)
         dispatcher.disable_compile()
         return dispatcher if self._checks_types or config.BOUNDSCHECK else dispatcher.overloads[signature].entry_point
