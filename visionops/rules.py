@@ -30,7 +30,7 @@ LOWEST_FLOAT_PIXEL = -0.5
 HIGHEST_FLOAT_PIXEL = 1.5
 
 _ARCTANGENT = (0.9997878412794807, -0.3258083974640975, 0.1555786518463281, -0.04432655554792128)
-_C1, _C3, _C5, _C7 = (np.float32(term / (2 * math.pi)) for term in _ARCTANGENT)
+ARCTANGENT_TURNS = _C1, _C3, _C5, _C7 = tuple(np.float32(term / (2 * math.pi)) for term in _ARCTANGENT)
 _D1, _D3, _D5, _D7 = (np.float32(term) * np.float32(180 / math.pi) for term in _ARCTANGENT)
 _RADIANS = np.float32(math.pi / 180)
 

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from visionops import conversions, dtypes
 from visionops.conversions import shaped_like
 from visionops.cpu.kernel import Array, helper
-from visionops.cpu.simd import LANES, Vector, shuffle
+from visionops.cpu.simd import LANES, WIDE, Vector, shuffle
 
 _INT32 = ir.IntType(32)
 
@@ -36,6 +36,10 @@ def _carried(array: Any) -> Any:
     return from_dtype(dtypes.carried(conversions.numpy_dtype(array.dtype)))
 
 
+def _real(array: Any) -> Any:
+    return types.float64 if array.dtype == types.float64 else types.float32
+
+
 def _widen_half(builder: Any, bits: Any) -> Any:
     half = builder.bitcast(bits, shaped_like(bits, ir.HalfType()))
     return builder.fpext(half, shaped_like(bits, ir.FloatType()))
@@ -52,7 +56,7 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -
     return conversions.convert(builder, value, conversions.numpy_dtype(source), conversions.numpy_dtype(target), halves)
 
 
-def _read(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int, dtype: Any = None) -> Any:
+def read(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int, dtype: Any = None) -> Any:
     address = _address(context, builder, kind, array, index, count)
     value = builder.load(address, align=conversions.numpy_dtype(kind.dtype).itemsize)
     return _convert(context, builder, value, kind.dtype, dtype or _carried(kind))
@@ -69,40 +73,68 @@ def item(typing_context: Any, array: Any, index: Any) -> Any:
     """``array[index]`` without the test for a negative index. A 16-bit float arrives as float32."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _read(context, builder, array, values[0], values[1], 1)
+        return read(context, builder, array, values[0], values[1], 1)
 
     return _carried(array)(array, types.intp), generate
 
 
 @intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """Ask for the cache line of an item. The index may lie outside the array, since nothing is read."""
+def after(typing_context: Any, array: Any, index: Any) -> Any:
+    """``array[index:]`` without the tests for an index beyond either end."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
-        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
-        for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
-        builder.call(function, [address, for_reading, keep_close, is_data])
+        view = context.make_array(array)(context, builder, values[0])
+        view.data = builder.bitcast(_address(context, builder, array, values[0], values[1], 1), view.data.type)
+        view.nitems = builder.sub(view.nitems, values[1])
+        view.shape = cgutils.pack_array(builder, [view.nitems])
+        return view._getvalue()
 
-    return types.void(array, types.intp), generate
+    return array(array, types.intp), generate
+
+
+def _prefetcher(writes: bool) -> Any:
+    def typer(typing_context: Any, array: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            data = context.make_array(array)(context, builder, values[0]).data
+            address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+            declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+            function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+            keep_close, is_data = _INT32(3), _INT32(1)
+            builder.call(function, [address, _INT32(int(writes)), keep_close, is_data])
+
+        return types.void(array, types.intp), generate
+
+    return intrinsic(typer)
+
+
+# Each asks for the cache line of an item. The index may lie outside the array, since nothing is read.
+prefetch, prefetch_to_write = _prefetcher(False), _prefetcher(True)
 
 
 @intrinsic
 def load(typing_context: Any, array: Any, index: Any) -> Any:
     """Eight items from `index` on. All but float64 arrive as float32."""
-    dtype = types.float64 if array.dtype == types.float64 else types.float32
+    dtype = _real(array)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _read(context, builder, array, values[0], values[1], LANES, dtype)
+        return read(context, builder, array, values[0], values[1], LANES, dtype)
 
     return Vector(dtype)(array, types.intp), generate
 
 
 @intrinsic
+def load_wide(typing_context: Any, array: Any, index: Any) -> Any:
+    """`WIDE` items from `index` on, as float32."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return read(context, builder, array, values[0], values[1], WIDE, types.float32)
+
+    return Vector(types.float32, WIDE)(array, types.intp), generate
+
+
+@intrinsic
 def store(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write a scalar, or eight items from `index` on. For an integer array they must be whole and within range."""
+    """Write a scalar, or a vector from `index` on. For an integer array they must be whole and within range."""
     dtype = value.dtype if isinstance(value, Vector) else value
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -111,7 +143,7 @@ def store(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, value), generate
 
 
-def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
+def transpose(builder: Any, rows: list[Any]) -> list[Any]:
     """Transpose the 4x4 matrix in each half of four vectors."""
     low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
     front, back = [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]
@@ -120,14 +152,14 @@ def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
 
 
 def _gather_quads(context: Any, builder: Any, signature: Any, array: Any, indices: list[Any]) -> Any:
-    quads = [_read(context, builder, signature.args[0], array, index, 4) for index in indices]
+    quads = [read(context, builder, signature.args[0], array, index, 4) for index in indices]
     rows = [shuffle(builder, quads[lane], quads[lane + 4], list(range(LANES))) for lane in range(4)]
-    return context.make_tuple(builder, signature.return_type, _transpose(builder, rows))
+    return context.make_tuple(builder, signature.return_type, transpose(builder, rows))
 
 
-def _listed(context: Any, builder: Any, kind: Any, offsets: Any, start: Any) -> list[Any]:
+def listed(context: Any, builder: Any, kind: Any, offsets: Any, start: Any) -> list[Any]:
     places = [builder.add(start, start.type(lane)) for lane in range(LANES)]
-    return [builder.sext(_read(context, builder, kind, offsets, place, 1), start.type) for place in places]
+    return [builder.sext(read(context, builder, kind, offsets, place, 1), start.type) for place in places]
 
 
 def _spaced(builder: Any, start: Any, pitch: Any) -> list[Any]:
@@ -135,16 +167,33 @@ def _spaced(builder: Any, start: Any, pitch: Any) -> list[Any]:
 
 
 @intrinsic
-def gather(typing_context: Any, array: Any, offsets: Any, start: Any) -> Any:
-    """Lane j is ``array[offsets[start + j]]``."""
+def gather(typing_context: Any, array: Any, base: Any, offsets: Any, start: Any) -> Any:
+    """Lane j is ``array[base + offsets[start + j]]``, converted as by `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)(ir.Undefined)
-        for lane, index in enumerate(_listed(context, builder, offsets, values[1], values[2])):
-            vector = builder.insert_element(vector, _read(context, builder, array, values[0], index, 1), _INT32(lane))
-        return vector
+        vector = context.get_value_type(Vector(_carried(array)))(ir.Undefined)
+        for lane, offset in enumerate(listed(context, builder, offsets, values[2], values[3])):
+            value = read(context, builder, array, values[0], builder.add(values[1], offset), 1)
+            vector = builder.insert_element(vector, value, _INT32(lane))
+        return _convert(context, builder, vector, _carried(array), _real(array))
 
-    return Vector(_carried(array))(array, offsets, types.intp), generate
+    return Vector(_real(array))(array, types.intp, offsets, types.intp), generate
+
+
+@intrinsic
+def load3(typing_context: Any, array: Any, start: Any) -> Any:
+    """Three vectors; lane j of vector k is ``array[start + 3 * j + k]``, converted as by `load`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # Two runs that overlap, since a vector of 24 would be taken apart item by item.
+        starts = values[1], builder.add(values[1], values[1].type(LANES))
+        front, back = (read(context, builder, array, values[0], at, 2 * LANES) for at in starts)
+        orders = ([3 * j + k + (LANES if j >= 4 else 0) for j in range(LANES)] for k in range(3))
+        planes = (shuffle(builder, front, back, order) for order in orders)
+        vectors = [_convert(context, builder, plane, _carried(array), _real(array)) for plane in planes]
+        return context.make_tuple(builder, signature.return_type, vectors)
+
+    return types.UniTuple(Vector(_real(array)), 3)(array, types.intp), generate
 
 
 @intrinsic
@@ -152,7 +201,7 @@ def gather4(typing_context: Any, array: Any, offsets: Any, start: Any) -> Any:
     """Four vectors; lane j of vector k is ``array[offsets[start + j] + k]``."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        indices = _listed(context, builder, offsets, values[1], values[2])
+        indices = listed(context, builder, offsets, values[1], values[2])
         return _gather_quads(context, builder, signature, values[0], indices)
 
     return types.UniTuple(Vector(_carried(array)), 4)(array, offsets, types.intp), generate
@@ -173,7 +222,7 @@ def store4(typing_context: Any, array: Any, start: Any, pitch: Any, vectors: Any
     """The inverse of `load4`. Lanes are written in order, so with a pitch under four the later one wins."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows = _transpose(builder, cgutils.unpack_tuple(builder, values[3]))
+        rows = transpose(builder, cgutils.unpack_tuple(builder, values[3]))
         for lane, index in enumerate(_spaced(builder, values[1], values[2])):
             half = lane // 4 * 4
             quad = shuffle(builder, rows[lane % 4], rows[lane % 4], list(range(half, half + 4)))

@@ -89,7 +89,7 @@ def _work(
                 if job.channels == 1:
                     grey = sampling.blend_grey(line, columns, x)
                 else:
-                    red, green, blue, _ = sampling.blend_channels(line, columns, columns.depth, x)
+                    red, green, blue, _ = sampling.blend_channels(line, columns, x)
                     # In this order BGR gives the same bits, and so does grey that was saved as colour.
                     grey = fma((red - green) + (blue - green), 1 / 3, green)
                 store(out, start + x, floor(grey + 0.5))

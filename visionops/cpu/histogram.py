@@ -2,8 +2,8 @@
 
 A block's weights are separable. Going down, rows are taken a *band* (one block stride) at a time. A pixel feeds
 several *targets*, each a cell row of one of the block rows that cover the band, and a column keeps four targets
-next to each other for every bin. A pixel's two bins are then one vector, and a vote is one load, two
-multiply-adds and a store. Going across happens once a band. The default geometry has exactly four targets.
+next to each other for every bin. A pixel's two bins are then one vector, and a vote is one load, one
+multiply-add and a store. Going across happens once a band. The default geometry has exactly four targets.
 """
 
 import functools
@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from visionops import rules
-from visionops.cpu.access import item, load, load4, store, store4
-from visionops.cpu.kernel import Array, helper
-from visionops.cpu.simd import LANES, fma, lane_numbers, minimum, select, splat, sqrt
+from visionops.cpu.access import after, item, load, load4, store, store4
+from visionops.cpu.kernel import Array, helper, own_registers
+from visionops.cpu.simd import LANES, Vec, fma, minimum, splat, splat_halves, sqrt
 from visionops.spec import NORMS, HogSpec
 
 TARGETS = 4
@@ -98,40 +98,65 @@ def vote_down(
     votes: Array, slots: Array, width: int, rows: int, left: int, span: int, down: Array, pitch: int, sums: Array
 ) -> None:
     """Sum `rows` rows of votes into `span` columns from `left` on, for one group of targets."""
-    clear(sums, 0, span * pitch)
+    own_registers()
+    eights = -(-span // LANES)
+    clear(sums, 0, eights * LANES * pitch)
     for row in range(rows):
-        weights, low = load(down, row * LANES), lane_numbers() < np.float32(TARGETS)
-        first, second = select(low, weights, 0.0), select(low, 0.0, weights)
-        lower, slot = 2 * row * width + left, row * width + left
-        for x in range(span):
-            at = x * pitch + item(slots, slot + x)
-            total = fma(item(votes, lower + x), first, load(sums, at))
-            store(sums, at, fma(item(votes, lower + width + x), second, total))
+        weights, start = load(down, row * LANES), (row * width + left) >> 2
+        for eight in range(eights):
+            own, four = after(sums, eight * LANES * pitch), start + 2 * eight
+            _vote_four(load(votes, four * LANES), item(slots, four), weights, own)
+            _vote_four(load(votes, (four + 1) * LANES), item(slots, four + 1), weights, own)
+
+
+@helper
+def _vote_four(shares: Vec, places: int, weights: Vec, sums: Array) -> None:
+    """`places` holds four of 16 bits, since loads are what a vote is short of."""
+    i, j, k, m = places & 0xFFFF, places >> 16 & 0xFFFF, places >> 32 & 0xFFFF, places >> 48 & 0xFFFF
+    a, b, c, d = splat_halves(shares)
+    a, b = fma(a, weights, load(sums, i)), fma(b, weights, load(sums, j))
+    c, d = fma(c, weights, load(sums, k)), fma(d, weights, load(sums, m))
+    store(sums, i, a)
+    store(sums, j, b)
+    store(sums, k, c)
+    store(sums, m, d)
 
 
 @helper
 def spread_across(sums: Array, layout: Layout, weights: Weights, cell: int, blocks: int, out: Array) -> None:
     """Sum the columns that feed cell column `cell`, for each of `blocks` blocks."""
-    pitch = layout.column_pitch
-    first, last = weights.reach[2 * cell], weights.reach[2 * cell + 1]
-    for block in range(blocks):
+    pitch, step = layout.column_pitch, layout.stride_columns * layout.column_pitch
+    first, last = item(weights.reach, 2 * cell), item(weights.reach, 2 * cell + 1)
+    across = after(weights.across, cell * layout.block_columns)
+    zero = splat(np.float32(0))
+    for block in range(0, blocks, 2):  # two at a time, or each sum would wait for its last step
+        other = min(block + 1, blocks - 1)
         for part in range(0, pitch, _RUN):
-            a = b = c = d = e = splat(np.float32(0))
-            at = (block * layout.stride_columns + first) * pitch + part
-            for pixel in range(cell * layout.block_columns + first, cell * layout.block_columns + last):
-                weight = splat(item(weights.across, pixel))
-                a = fma(weight, load(sums, at), a)
-                b = fma(weight, load(sums, at + LANES), b)
-                c = fma(weight, load(sums, at + 2 * LANES), c)
-                d = fma(weight, load(sums, at + 3 * LANES), d)
-                e = fma(weight, load(sums, at + 4 * LANES), e)
+            at, apart = block * step + first * pitch + part, (other - block) * step
+            mine = others = (zero, zero, zero, zero, zero)
+            for pixel in range(first, last):
+                weight = splat(item(across, pixel))
+                mine, others = _run_added(mine, weight, sums, at), _run_added(others, weight, sums, at + apart)
                 at += pitch
-            at = block * pitch + part
-            store(out, at, a)
-            store(out, at + LANES, b)
-            store(out, at + 2 * LANES, c)
-            store(out, at + 3 * LANES, d)
-            store(out, at + 4 * LANES, e)
+            _store_run(out, block * pitch + part, mine)
+            _store_run(out, other * pitch + part, others)
+
+
+@helper
+def _run_added(totals: tuple[Vec, ...], weight: Vec, sums: Array, at: int) -> tuple[Vec, ...]:
+    return (
+        fma(weight, load(sums, at), totals[0]),
+        fma(weight, load(sums, at + LANES), totals[1]),
+        fma(weight, load(sums, at + 2 * LANES), totals[2]),
+        fma(weight, load(sums, at + 3 * LANES), totals[3]),
+        fma(weight, load(sums, at + 4 * LANES), totals[4]),
+    )
+
+
+@helper
+def _store_run(out: Array, at: int, totals: tuple[Vec, ...]) -> None:
+    for part in range(len(totals)):
+        store(out, at + part * LANES, totals[part])
 
 
 @helper
@@ -147,22 +172,29 @@ def add_to_cells(spread: Array, layout: Layout, cells: tuple[int, int, int, int]
 
 
 @helper
+def _total(partial: Array, start: int, length: int, squared: bool) -> Vec:
+    """Sum eight blocks' values or their squares, in four chains that do not wait for each other."""
+    a = b = c = d = splat(np.float32(0))
+    for at in range(start, start + length * LANES, LANES):
+        value = load(partial, at)
+        a, b, c, d = b, c, d, fma(value, value, a) if squared else a + value
+    return (a + b) + (c + d)
+
+
+@helper
 def normalise(partial: Array, start: int, layout: Layout) -> None:
     """Normalise eight blocks in place."""
     stop = start + layout.length * LANES
     squared = layout.norm in (rules.L2_HYS, rules.L2)
-    total = splat(np.float32(0))
-    for at in range(start, stop, LANES):
-        value = load(partial, at)
-        total = fma(value, value, total) if squared else total + value
+    total = _total(partial, start, layout.length, True) if squared else _total(partial, start, layout.length, False)
     scale = 1.0 / ((sqrt(total) if squared else total) + rules.NORM_EPSILON * layout.length)
     if layout.norm == rules.L2_HYS:
-        total = splat(np.float32(0))
+        a = b = c = d = splat(np.float32(0))
         for at in range(start, stop, LANES):
             value = minimum(layout.clip, load(partial, at) * scale)
             store(partial, at, value)
-            total = fma(value, value, total)
-        scale = 1.0 / (sqrt(total) + rules.RENORM_EPSILON)
+            a, b, c, d = b, c, d, fma(value, value, a)
+        scale = 1.0 / (sqrt((a + b) + (c + d)) + rules.RENORM_EPSILON)
     for at in range(start, stop, LANES):
         value = load(partial, at) * scale
         store(partial, at, sqrt(value) if layout.norm == rules.L1_SQRT else value)

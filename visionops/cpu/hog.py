@@ -9,12 +9,13 @@ import numpy as np
 from numba import prange
 
 from visionops import pyramid, rules
-from visionops.cpu import gradient, histogram, sampling
-from visionops.cpu.access import items_to_line
+from visionops.cpu import fixed_point, gradient, histogram, sampling
+from visionops.cpu.access import after, items_to_line, prefetch_to_write
 from visionops.cpu.histogram import TARGETS, Layout, Weights
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch
 from visionops.cpu.pixels import packed
-from visionops.cpu.simd import LANES
+from visionops.cpu.ring import fill_row
+from visionops.cpu.simd import LANES, WIDE
 from visionops.cpu.threads import worker_count
 from visionops.pyramid import Grid, Piece, Sampling
 
@@ -24,7 +25,7 @@ owner = helper(pyramid.owner)
 # A chunk's blocks should still be in L3 when they are scored.
 BUDGET = pyramid.Budget(chunk_bytes=16 << 20, piece_bytes=64 << 20, pixel_bytes=0)
 _FEW_BLOCKS, _FEW_PIXELS = 128, 1 << 15  # within both, threads cost more than they save
-_TILE_PIXELS = 512  # wide enough to stream the image, narrow enough for a band to stay in L2
+_TILE_PIXELS = 1024  # wide enough to stream the image, narrow enough for a band to stay in L2
 
 
 class _Job(NamedTuple):
@@ -95,20 +96,20 @@ def _prepare(grid: Grid, images: int, channels: int, threads: int) -> tuple[int,
     starts = np.append(0, np.cumsum(across * -(-pieces.rows // tile_rows)))
 
     span = (min(tile_columns, int(np.max(pieces.columns))) - 1) * layout.stride_columns + layout.block_columns
-    width = span + 2 * LANES
+    width = span + WIDE + LANES
     taps = width * sampling.most_taps(grid.image_shape[1], int(np.min(pieces.level_columns)))
     sizes = (
         sampling.line_length(grid.image_shape[1], channels),
         taps,
-        3 * channels * width,
+        3 * channels * width + LANES,
         3 * width,
         2 * layout.band_rows * width,
-        min((LANES - 1) * layout.stride_columns + layout.block_columns, span) * layout.column_pitch,
+        (min((LANES - 1) * layout.stride_columns + layout.block_columns, span) + LANES) * layout.column_pitch,
         LANES * layout.column_pitch,
         (layout.depth * tile_columns + LANES) * layout.length,
     )
     ends = itertools.accumulate(-(-size // 16) * 16 for size in sizes)
-    room = _Room(*ends, slots=layout.band_rows * width)  # type: ignore[misc]
+    room = _Room(*ends, slots=-(-layout.band_rows * width // 4) * 2)  # type: ignore[misc]
     job = _Job(images, *grid.image_shape, channels, grid.blocks, tile_rows, tile_columns)
     args = (grid.pieces.ravel(), starts, *weights, job, layout, grid.sampling, room)
     return min(threads, images * int(starts[-1])), room.partial, room.slots + taps, args
@@ -169,10 +170,12 @@ def _work(
     out: Array,
 ) -> None:
     line, tap_weights = floats[: room.line], floats[room.line : room.tap_weights]
-    ring, gradients = floats[room.tap_weights : room.ring], floats[room.ring : room.gradients]
+    # A plane starts with the column before the tile, so this aligns the tile's own.
+    ring, gradients = floats[room.tap_weights + LANES - 1 : room.ring], floats[room.ring : room.gradients]
     votes, sums = floats[room.gradients : room.votes], floats[room.votes : room.sums]
     spread, partial = floats[room.sums : room.spread], floats[room.spread : room.partial]
-    slots, tap_offsets = integers[: room.slots], integers[room.slots :]
+    slots, fours = integers[: room.slots].view(np.uint16), integers[: room.slots].view(np.int64)
+    tap_offsets = integers[room.slots :]
     histogram.clear(spread, 0, len(spread))  # lanes past the last block are computed too, and must stay tame
     while True:
         image, number = divmod(next_task(queue), starts[-1])
@@ -185,6 +188,8 @@ def _work(
         columns = sampling.plan_columns(
             tap_offsets, tap_weights, tile.left - 1, width, job.columns, piece.level_columns, job.channels, rule
         )
+        if rule.resampling == rules.OPENCV_LINEAR:
+            fixed_point.pair_weights(columns)
         histogram.clear(partial, 0, len(partial))
         height = (tile.rows - 1) * layout.stride_rows + layout.block_rows
         sampled = 0  # the next row for the ring, where row 0 is the one above the tile
@@ -192,22 +197,24 @@ def _work(
             top = band * layout.stride_rows
             rows = min(layout.band_rows, height - top)
             for y in range(top, top + rows):
-                for row in range(max(sampled, y), y + 3):
-                    _sample(pixels, image, piece, tile.top + row - 1, job, layout, rule, columns, line, ring, row % 3)
+                for coming in range(max(sampled, y), y + 3):
+                    _sample(
+                        pixels, image, piece, tile.top + coming - 1, job, layout, rule, columns, line, ring, coming % 3
+                    )
                 sampled = y + 3
                 tie = piece.tie_column - tile.left
                 gradient.strongest_gradients(ring, y, width, job.channels, tie, tile.pixels, gradients)
-                if layout.exact:
-                    gradient.split_votes_exactly(
-                        gradients, tile.pixels, layout.bins, layout.scale, votes, slots, y - top
-                    )
-                else:
-                    gradient.fold_to_octant(gradients, tile.pixels, layout.signed)
-                    gradient.split_votes(gradients, tile.pixels, layout.bins, layout.signed, votes, slots, y - top)
+                at = (y - top) * tile.pixels
+                gradient.split_votes(gradients, tile.pixels, layout, after(votes, 2 * at), after(slots, at))
+            row = band + 1 - layout.depth
             for block in range(0, tile.columns, LANES):
-                _accumulate(votes, slots, tile, band, rows, block, job, layout, weights, sums, spread, partial)
-                if band + 1 >= layout.depth:
-                    _finish(partial, tile, band + 1 - layout.depth, block, piece.row_pitch, job, layout, out)
+                place = (tile.place + row * piece.row_pitch + block) * layout.length
+                if row >= 0:  # another core may hold these lines, and takes long to give them up
+                    for at in range(place, place + min(LANES, tile.columns - block) * layout.length, 16):
+                        prefetch_to_write(out, at)
+                _accumulate(votes, fours, tile, band, rows, block, job, layout, weights, sums, spread, partial)
+                if row >= 0:
+                    _finish(partial, tile, row, block, place, job, layout, out)
 
 
 @helper
@@ -222,7 +229,7 @@ def _tile_at(piece: Piece, image: int, number: int, job: _Job, layout: Layout) -
     return _Tile(
         piece.top + top * layout.stride_rows,
         piece.left + left * layout.stride_columns,
-        ((columns - 1) * layout.stride_columns + layout.block_columns + LANES - 1) // LANES * LANES,
+        ((columns - 1) * layout.stride_columns + layout.block_columns + WIDE - 1) // WIDE * WIDE,
         bottom - top,
         columns,
         image * job.image_blocks + piece.offset + top * piece.row_pitch + left,
@@ -248,9 +255,9 @@ def _sample(
     level_row = sampling.border_run(row, piece.level_rows, rule.border)[0]
     run = sampling.taps(level_row, job.rows, piece.level_rows, rule.resampling)
     ahead = job.rows // piece.level_rows + 1
-    sampling.blend_rows(pixels, image * job.rows * row_items, row_items, run, ahead, columns, line)
-    rounded = rule.resampling == rules.OPENCV_LINEAR
-    gradient.sample_row(line, columns, job.channels, rounded, layout.gamma, ring, slot)
+    start, whole = image * job.rows * row_items, rule.resampling == rules.OPENCV_LINEAR
+    planes = after(ring, slot * job.channels * columns.width)
+    fill_row(pixels, start, row_items, run, ahead, columns, job.channels, whole, layout.gamma, line, planes)
 
 
 @helper
@@ -285,12 +292,9 @@ def _accumulate(
 
 
 @helper
-def _finish(
-    partial: Array, tile: _Tile, row: int, block: int, row_pitch: int, job: _Job, layout: Layout, out: Array
-) -> None:
+def _finish(partial: Array, tile: _Tile, row: int, block: int, at: int, job: _Job, layout: Layout, out: Array) -> None:
     """Normalise and store eight blocks of a row that is complete, and free their place."""
     start = (row % layout.depth * job.tile_columns + block) * layout.length
-    at = (tile.place + row * row_pitch + block) * layout.length
     histogram.normalise(partial, start, layout)
     histogram.write_blocks(partial, start, layout.length, min(LANES, tile.columns - block), out, at)
     histogram.clear(partial, start, layout.length * LANES)

@@ -39,6 +39,17 @@ def helper(function: _Function) -> _Function:
 
 
 @intrinsic
+def own_registers(typing_context: Any) -> Any:
+    """Keep the helper that calls this from being inlined. Within a large kernel, a loop's values would be spilled."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.function.attributes.discard("alwaysinline")
+        builder.function.attributes.add("noinline")
+
+    return numba.void(), generate
+
+
+@intrinsic
 def _take(typing_context: Any, queue: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(queue)(context, builder, values[0]).data

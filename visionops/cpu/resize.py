@@ -108,9 +108,4 @@ def _blend_columns(line: Array, columns: sampling.Columns, channels: int, result
         # With fewer than four channels a store spills into the next pixel, which is written afterwards.
         channel = max(min(first, channels - 4), 0)
         for x in range(0, columns.width, LANES):
-            store4(
-                result,
-                x * channels + channel,
-                channels,
-                sampling.blend_channels(line[channel:], columns, columns.depth, x),
-            )
+            store4(result, x * channels + channel, channels, sampling.blend_channels(line[channel:], columns, x))

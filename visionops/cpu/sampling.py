@@ -129,28 +129,22 @@ def _added(pixels: Array, at: int, weight: Vec, sums: tuple[Vec, ...]) -> tuple[
 @helper
 def blend_grey(line: Array, columns: Columns, x: int) -> Vec:
     """Return eight output pixels from `x` on."""
-    first = item(columns.offsets, x)
-    if columns.unscaled and item(columns.offsets, x + LANES - 1) - first == LANES - 1:
-        return load(line, first)  # offsets then move by at most one, so these are a run
-    total = load(columns.weights, x) * gather(line, columns.offsets, x)
+    total = load(columns.weights, x) * gather(line, 0, columns.offsets, x)
     at = x
     for _ in range(columns.depth - 1):
         at += columns.width
-        total = fma(load(columns.weights, at), gather(line, columns.offsets, at), total)
+        total = fma(load(columns.weights, at), gather(line, 0, columns.offsets, at), total)
     return total
 
 
 @helper
-def blend_channels(line: Array, columns: Columns, depth: int, x: int) -> tuple[Vec, Vec, Vec, Vec]:
-    """Return four adjacent channels of eight output pixels from `x` on.
-
-    `depth` is that of `columns`; where the caller makes it a constant, the loop unrolls.
-    """
+def blend_channels(line: Array, columns: Columns, x: int) -> tuple[Vec, Vec, Vec, Vec]:
+    """Return four adjacent channels of eight output pixels from `x` on."""
     weight = load(columns.weights, x)
     p, q, r, s = gather4(line, columns.offsets, x)
     a, b, c, d = weight * p, weight * q, weight * r, weight * s
     at = x
-    for _ in range(depth - 1):
+    for _ in range(columns.depth - 1):
         at += columns.width
         weight = load(columns.weights, at)
         p, q, r, s = gather4(line, columns.offsets, at)

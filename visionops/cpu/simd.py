@@ -19,38 +19,42 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 from visionops.conversions import constant, shaped_like
 
 LANES = 8
+# In a long chain of dependent steps, vectors this wide give the processor two at a time to work on.
+WIDE = 16
 Vec = Any  # a vector exists only inside compiled code
 _INT32 = ir.IntType(32)
 
 
 class Vector(types.Type):
-    """Numba's type for eight values of `dtype`."""
+    """Numba's type for `lanes` values of `dtype`."""
 
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"visionops.Vector({dtype})")
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"visionops.Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
 def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(order)), order))
 
 
-def _spread(builder: Any, scalar: Any) -> Any:
-    single = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, _INT32(0))
-    return shuffle(builder, single, single, [0] * LANES)
+def _spread(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, _INT32(0))
+    return shuffle(builder, single, single, [0] * lanes)
 
 
 def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
     """Bring scalars among the operands to the type of the first vector."""
-    dtype = _vector_among(kinds).dtype
+    like = _vector_among(kinds)
     return [
-        value if isinstance(kind, Vector) else _spread(builder, context.cast(builder, value, kind, dtype))
+        value
+        if isinstance(kind, Vector)
+        else _spread(builder, context.cast(builder, value, kind, like.dtype), like.lanes)
         for kind, value in zip(kinds, values, strict=True)
     ]
 
@@ -64,7 +68,7 @@ def _define_operator(function: Any, emit: Callable[..., Any], compares: bool = F
     class Template(AbstractTemplate):
         def generic(self, args: Any, keywords: Any) -> Any:
             vector = _vector_among(args)
-            return vector and (Vector(types.boolean) if compares else vector)(*args)
+            return vector and (Vector(types.boolean, vector.lanes) if compares else vector)(*args)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return emit(builder, *_operands(context, builder, signature.args, values))
@@ -86,7 +90,7 @@ _define_operator(operator.ge, lambda builder, a, b: builder.fcmp_ordered(">=", a
 def _call(builder: Any, name: str, operands: list[Any]) -> Any:
     kind = operands[0].type
     element = getattr(kind, "element", kind)
-    suffix = ("" if element is kind else f"v{LANES}") + element.intrinsic_name
+    suffix = ("" if element is kind else f"v{kind.count}") + element.intrinsic_name
     declared = ir.FunctionType(kind, [kind] * len(operands))
     return builder.call(cgutils.get_or_insert_function(builder.module, declared, f"llvm.{name}.{suffix}"), operands)
 
@@ -138,10 +142,12 @@ def fused(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
 def select(typing_context: Any, mask: Any, a: Any, b: Any) -> Any:
     """`a` in the lanes where `mask` holds, `b` in the others."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(values[0], *_operands(context, builder, signature.args[1:], values[1:]))
+    result = _vector_among((a, b)) or Vector(a, mask.lanes)
 
-    return _vector_among((a, b))(mask, a, b), generate
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(values[0], *_operands(context, builder, (result, a, b), values)[1:])
+
+    return result(mask, a, b), generate
 
 
 @intrinsic
@@ -155,6 +161,25 @@ def lane_numbers(typing_context: Any) -> Any:
     """0 to 7 as float32."""
     numbers = ir.Constant(ir.VectorType(ir.FloatType(), LANES), [float(lane) for lane in range(LANES)])
     return Vector(types.float32)(), lambda context, builder, signature, values: numbers
+
+
+@intrinsic
+def zip_fours(typing_context: Any, a: Any, b: Any) -> Any:
+    """One vector of four lanes of `a`, then four of `b`, and so on."""
+    order = [side + first + k for first in range(0, a.lanes, 4) for side in (0, a.lanes) for k in range(4)]
+    result = Vector(a.dtype, 2 * a.lanes)
+    return result(a, b), lambda context, builder, signature, values: shuffle(builder, values[0], values[1], order)
+
+
+@intrinsic
+def splat_halves(typing_context: Any, vector: Any) -> Any:
+    """Four vectors; each half of vector k is filled with lane k of that half."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = [shuffle(builder, values[0], values[0], [k] * 4 + [4 + k] * 4) for k in range(4)]
+        return context.make_tuple(builder, signature.return_type, vectors)
+
+    return types.UniTuple(vector, 4)(vector), generate
 
 
 @intrinsic

@@ -6,11 +6,13 @@ from numba import prange
 from visionops import rules
 from visionops.cpu.access import item, store
 from visionops.cpu.copy import contiguous
-from visionops.cpu.gradient import opencv_position, split_vote, strongest_gradients
+from visionops.cpu.gradient import opencv_position, strongest_gradients
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_near, next_worker, scratch, workers_for
 from visionops.cpu.sampling import border_run
-from visionops.cpu.simd import LANES
+from visionops.cpu.simd import WIDE
 from visionops.spec import HogSpec
+
+split_vote = helper(rules.split_vote)
 
 _TASK_ROWS = 32
 
@@ -23,7 +25,7 @@ def pixel_votes(image: Array, spec: HogSpec, top: int, left: int, votes: Array, 
     rows, columns = votes.shape[:2]
     job = np.array([*image.shape, top, left, rows, columns, spec.bins], np.int64)
     workers = workers_for(-(-rows // _TASK_ROWS) if votes.size > 1 << 16 else 1)
-    room = scratch(workers, (3 * image.shape[2] + 3) * (columns + 2 * LANES))
+    room = scratch(workers, (3 * image.shape[2] + 3) * (columns + 2 * WIDE))
     _votes(
         workers, contiguous(image).ravel(), job, spec.gamma, rules.bin_scale(spec), room, votes.ravel(), slots.ravel()
     )
@@ -52,8 +54,8 @@ def _work(
     slots: Array,
 ) -> None:
     channels, rows, columns, bins = job[2], job[5], job[6], job[7]
-    count = -(-columns // LANES) * LANES
-    width = count + LANES
+    count = -(-columns // WIDE) * WIDE
+    width = count + WIDE
     gradients, ring = room[: 3 * count], room[3 * count :]
     while True:
         first = next_near(queue, worker, -(-rows // _TASK_ROWS)) * _TASK_ROWS

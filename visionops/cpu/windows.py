@@ -11,7 +11,7 @@ import numpy as np
 from numba import prange
 
 from visionops import pyramid
-from visionops.cpu.access import LINE_BYTES, item, load, store
+from visionops.cpu.access import LINE_BYTES, item, load, prefetch, store
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
 from visionops.cpu.simd import LANES, Vec, fma, lane_numbers, select, splat
 from visionops.model import Model
@@ -120,12 +120,15 @@ def _work(
             sums[i] = 0
 
         apart = job.step_columns * job.length
+        reach = last * apart + ((job.columns - 1) * job.dilation_columns + 1) * job.length
         corner = image * job.image_blocks + sweep.offset + column * job.step_columns
         for row in range(stacked + job.rows - 1):
             at = (corner + (phase + row * job.dilation_rows) * sweep.row_pitch) * job.length
             # Past the last column the last window is repeated, which keeps every read inside the grid.
             b, c, d = at + min(1, last) * apart, at + min(2, last) * apart, at + min(3, last) * apart
             six = (at, b, c, d, at + min(4, last) * apart, at + last * apart)
+            for i in range(at, at + reach, LINE_BYTES // 4):  # the next row may lie in another core's cache
+                prefetch(blocks, i + job.dilation_rows * sweep.row_pitch * job.length)
             part = max(row - stacked + 1, 0) // LANES
             end = min(row, job.rows - 1) // LANES
             while part < end:
@@ -181,14 +184,34 @@ def _sixteen_rows(blocks: Array, six: _Six, weights: Array, part: int, job: _Job
 
 @helper
 def _eight_rows(blocks: Array, six: _Six, weights: Array, part: int, job: _Job, sums: Array, row: int) -> None:
-    a0 = a1 = a2 = a3 = a4 = a5 = splat(np.float32(0))
+    even = odd = _no_sums()  # six sums alone would each wait for their last step
     at = part * job.columns * job.length * LANES
     for column in range(job.columns):
         start = column * job.dilation_columns * job.length
-        for i in range(start, start + job.length):
-            weight = load(weights, at)
+        for i in range(start, start + job.length - 1, 2):
+            even = _added(even, blocks, six, i, load(weights, at))
+            odd = _added(odd, blocks, six, i + 1, load(weights, at + LANES))
+            at += 2 * LANES
+        if job.length & 1:
+            even = _added(even, blocks, six, start + job.length - 1, load(weights, at))
             at += LANES
-            a0, a1 = fma(item(blocks, six[0] + i), weight, a0), fma(item(blocks, six[1] + i), weight, a1)
-            a2, a3 = fma(item(blocks, six[2] + i), weight, a2), fma(item(blocks, six[3] + i), weight, a3)
-            a4, a5 = fma(item(blocks, six[4] + i), weight, a4), fma(item(blocks, six[5] + i), weight, a5)
-    _deposit((a0, a1, a2, a3, a4, a5), part, job, sums, row)
+    _deposit(even, part, job, sums, row)
+    _deposit(odd, part, job, sums, row)
+
+
+@helper
+def _no_sums() -> tuple[Vec, ...]:
+    zero = splat(np.float32(0))
+    return zero, zero, zero, zero, zero, zero
+
+
+@helper
+def _added(totals: tuple[Vec, ...], blocks: Array, six: _Six, i: int, weight: Vec) -> tuple[Vec, ...]:
+    return (
+        fma(item(blocks, six[0] + i), weight, totals[0]),
+        fma(item(blocks, six[1] + i), weight, totals[1]),
+        fma(item(blocks, six[2] + i), weight, totals[2]),
+        fma(item(blocks, six[3] + i), weight, totals[3]),
+        fma(item(blocks, six[4] + i), weight, totals[4]),
+        fma(item(blocks, six[5] + i), weight, totals[5]),
+    )
