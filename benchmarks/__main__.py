@@ -1,16 +1,16 @@
 """Run suites, and put each one's tables between its markers in docs/."""
 
 import importlib
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from benchmarks.report import Unavailable
+from benchmarks.report import DOCS, Unavailable
 
-DOCS = Path(__file__).parents[1] / "docs"
 SUITES = (
     "scan_cpu",
+    "stages_cpu",
+    "cores",
     "scan_gpu",
     "resources",
     "scaling",

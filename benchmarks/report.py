@@ -10,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+DOCS = Path(__file__).parents[1] / "docs"
+
 
 class Unavailable(Exception):
     """This machine lacks something that a suite needs."""

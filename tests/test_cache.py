@@ -81,3 +81,20 @@ def test_a_new_size_or_layout_compiles_nothing(photo):
         for image in (photo[:333], photo[..., 0].copy(), photo[:200, :90].copy()):
             vo.detect_people(image, min_height=50, stride=4)
     assert not compiled.buffer
+
+
+@pytest.mark.parametrize("version", ["numba.version_info.short", "(9, 9)"])
+def test_any_numba_compiles_our_kernels_and_then_the_hosts(tmp_path, version):
+    script = f"""
+        import numba, numpy as np
+        numba.version_info = numba.version_info._replace(short={version})
+        import visionops as vo
+        ours = vo.score_windows(np.ones((3, 3, 36), np.float32), vo.Model(np.ones((3, 3, 36)), 1)).item()
+
+        @numba.njit(parallel=True)
+        def theirs(x):
+            return max(min(divmod(len(x), 7)), 1) + (x * x).sum()
+
+        print(ours, theirs(np.arange(4.0)))
+    """
+    assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path)) == "325.0 15.0"

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -13,6 +14,7 @@ from typer.testing import CliRunner
 import visionops as vo
 from tests.support import PHOTO, ROOT, needs_gpu
 from visionops.cli import app
+from visionops.cpu import placing
 
 
 @pytest.fixture(autouse=True)
@@ -128,3 +130,16 @@ def test_info_says_what_to_install(monkeypatch):
 @needs_gpu
 def test_info_names_the_gpu():
     assert sys.modules["visionops.cli.info"].gpu_state().startswith("NVIDIA")
+
+
+@pytest.mark.parametrize(("options", "times"), [([], [1, 0]), (["--quiet"], [0, 0])])
+def test_compiling_is_announced_once_and_only_when_it_happens(folder, monkeypatch, options, times):
+    detect("street.jpg")
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(folder / "cache"))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(folder / "cache"))
+    said = []
+    for _ in times:
+        for routine in (placing._on_objects, placing._moved):  # the quickest to compile
+            monkeypatch.setattr(routine, "_variants", {})
+        said.append(detect("street.jpg", *options).stderr.count("Compiling kernels"))
+    assert said == times

@@ -47,7 +47,7 @@ def test_sizes_around_gpu_tiles(device, rng, shape):
     assert_blocks(device, rng.integers(0, 256, shape, np.uint8))
 
 
-@pytest.mark.parametrize("shape", [(16, 71), (16, 72), (16, 520), (24, 528), (40, 1100), (529, 24), (1100, 40)])
+@pytest.mark.parametrize("shape", [(16, 71), (16, 72), (16, 1032), (24, 1040), (40, 2100), (529, 24), (1100, 40)])
 def test_sizes_around_cpu_tiles(fast_device, rng, shape):
     assert_blocks(fast_device, rng.integers(0, 256, (*shape, 3), np.uint8))
 
@@ -73,8 +73,19 @@ def test_photograph(fast_device, photo):
     assert_blocks(fast_device, photo)
 
 
-def test_more_bins_than_a_byte_holds(fast_device, rng):
-    assert_blocks(fast_device, rng.integers(0, 256, (32, 32), np.uint8), HogSpec(bins=300, norm="l2"))
+@pytest.mark.parametrize("bins", [300, 1024])
+def test_more_bins_than_a_byte_holds(fast_device, rng, bins):
+    assert_blocks(fast_device, rng.integers(0, 256, (32, 32), np.uint8), HogSpec(bins=bins, norm="l2"))
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_angles_around_the_first_bins_centre(signed):
+    # Just below it a vote wraps around, and its position can round up to the number of bins.
+    angles = np.pi / (9 if signed else 18) + np.linspace(-2e-4, 2e-4, 4001)[:, None, None]
+    rows, columns = np.mgrid[:16, :16] / 22
+    ramps = (rows * np.sin(angles) + columns * np.cos(angles)).astype(np.float32)
+    blocks = vo.hog_blocks(ramps, HogSpec(signed=signed, gamma=False), channel_axis=None)
+    assert np.ptp(blocks, axis=0).max() < 0.01
 
 
 def test_known_values(device):

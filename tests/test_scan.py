@@ -48,6 +48,24 @@ def test_levels_images_and_models_in_one_scan(device, rng, stride, padding):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
+def test_black_and_white_on_wide_levels(fast_device, rng, channels):
+    images = rng.integers(0, 2, (1, 37, 2300, channels), np.uint8) * 255
+    levels = ((37, 2300), (33, 2300), (37, 2190), (19, 1150), (40, 2400), (16, 100))
+    assert_scan(fast_device, images, levels, [random_model(rng, (1, 2))], (8, 8), (0, 0))
+
+
+@pytest.mark.parametrize("sampling", [OPENCV, NATIVE])
+def test_tiles_for_many_threads_change_no_bit(rng, monkeypatch, sampling):
+    source = operand(rng.integers(0, 256, (1, 600, 1300, 3), np.uint8), "images")
+    args = (((600, 1300), (410, 890)), [random_model(rng, (3, 2))], [-np.inf], (8, 8), (8, 8), sampling)
+    margins = []
+    for threads in (1, 4, 16, 64):
+        monkeypatch.setattr("visionops.cpu.hog.worker_count", lambda threads=threads: threads)
+        margins.append(scan(source, source.view, *args)[0].margin)
+    assert_array_equal(margins, [margins[0]] * 4)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
 def test_levels_that_shrink_many_times(device, rng, channels):
     images, model = rng.integers(0, 256, (2, 130, 150, channels), np.uint8), random_model(rng, (1, 1))
     levels = ((60, 70), (24, 24), (16, 17), (4, 70), (33, 5))

@@ -8,12 +8,14 @@ gets a name of its own, which covers everything that it was compiled from.
 import contextlib
 import functools
 import hashlib
+import logging
 import pickle
 import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+LOG = logging.getLogger(__name__)
 _PACKAGE = Path(__file__).parent
 
 
@@ -37,6 +39,14 @@ def compile_variant(
     dispatcher = jit(variant)
     with contextlib.suppress(RuntimeError):  # no writable folder: every process compiles for itself
         dispatcher.enable_caching()
+    load = dispatcher._cache.load_overload
+
+    def load_or_say(*key: Any) -> Any:
+        if (cached := load(*key)) is None:
+            LOG.info("compiling %s.%s", function.__module__, function.__name__)
+        return cached
+
+    dispatcher._cache.load_overload = load_or_say
     try:
         dispatcher.compile(signature)
     except (EOFError, pickle.UnpicklingError, OSError):

@@ -2,12 +2,15 @@
 
 import contextlib
 import enum
+import logging
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
+from visionops import compilation
 from visionops.io.progress import printable
 
 
@@ -43,6 +46,29 @@ def stopping_on_errors() -> Iterator[None]:
         raise
     except (ImportError, MemoryError, OSError, RuntimeError, ValueError) as error:
         _stop(str(error))
+
+
+class _CompileNotice(logging.Handler):
+    said = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self.said:
+            self.said = True
+            # Through sys.stderr as it is now, which a progress bar redirects to keep lines above itself.
+            print("Compiling kernels for this machine. Later runs load them from a cache", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def announcing_compilation(quiet: bool) -> Iterator[None]:
+    """Say once why the command waits, if it has to compile."""
+    notice, level = _CompileNotice(logging.WARNING if quiet else logging.INFO), compilation.LOG.level
+    compilation.LOG.addHandler(notice)
+    compilation.LOG.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        compilation.LOG.removeHandler(notice)
+        compilation.LOG.setLevel(level)
 
 
 def _stop(message: str) -> NoReturn:

@@ -52,7 +52,7 @@ def detect(
 
     A file that cannot be read is named, the rest go on, and the exit status is 1.
     """
-    with common.stopping_on_errors(), contextlib.ExitStack() as stack:
+    with common.stopping_on_errors(), common.announcing_compilation(quiet), contextlib.ExitStack() as stack:
         if json_file and (output or kind):
             raise ValueError("--json names the output and its format, so it cannot go with --output or --format")
         kind = Format.json if json_file else kind or (Format.of(output) if output else Format.table)

@@ -35,7 +35,7 @@ def evaluate(
     quiet: common.Quiet = False,
 ) -> None:
     """Score a model on labelled images: log-average miss rate, AP50 and AP."""
-    with common.stopping_on_errors():
+    with common.stopping_on_errors(), common.announcing_compilation(quiet):
         examples = read_annotations(dataset, category=category, split=split, images=images)
         if json_file:
             destinations.prepare([json_file], [dataset, Path(model), *(item.image for item in examples)], overwrite)

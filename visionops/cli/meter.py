@@ -1,6 +1,5 @@
 """The progress and rate of a detection run, on stderr."""
 
-import threading
 import time
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from visionops.pipeline.formats import place
 from visionops.pipeline.items import Result
 
 _LOG_SECONDS = 10.0
-_SLOW_START_SECONDS = 5.0
 
 
 class Meter:
@@ -29,19 +27,13 @@ class Meter:
         self._images = self._frames = self._failures = self._begun = 0
         self._path: Path | None = None
         self._start = self._logged = time.perf_counter()
-        self._timer = threading.Timer(
-            _SLOW_START_SECONDS, self._say, ["The first run compiles its kernels, for up to a minute"]
-        )
 
     def __enter__(self) -> "Meter":
         if not self._bar.disable:
             self._bar.start()
-        if not self._quiet:
-            self._timer.start()
         return self
 
     def __exit__(self, kind: type | None, *exception: object) -> None:
-        self._timer.cancel()
         if not self._bar.disable:
             self._bar.stop()
         if not self._quiet and (self._begun or not kind):
@@ -49,7 +41,6 @@ class Meter:
 
     def count(self, result: Result) -> None:
         """Take note of a result."""
-        self._timer.cancel()
         self._begun, self._path = self._begun + (result.path != self._path), result.path
         if result.error:
             self._failures += 1

@@ -34,7 +34,7 @@ def train(
     quiet: common.Quiet = False,
 ) -> None:
     """Train a detector for one kind of object from images and boxes."""
-    with common.stopping_on_errors(), warnings.catch_warnings():
+    with common.stopping_on_errors(), common.announcing_compilation(quiet), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: typer.echo(printable(f"warning: {message}"), err=True)
         examples = read_annotations(dataset, category=category, split=split, images=images)
         destinations.prepare([output], [dataset], overwrite)

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from visionops import conversions, dtypes
 from visionops.conversions import shaped_like
 from visionops.cpu.kernel import Array, helper
-from visionops.cpu.simd import LANES, WIDE, Vector, shuffle
+from visionops.cpu.simd import LANES, WIDE, Vector
 
 _INT32 = ir.IntType(32)
 
@@ -32,11 +32,11 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, coun
     return pointer if count == 1 else builder.bitcast(pointer, ir.VectorType(element, count).as_pointer())
 
 
-def _carried(array: Any) -> Any:
+def carried(array: Any) -> Any:
     return from_dtype(dtypes.carried(conversions.numpy_dtype(array.dtype)))
 
 
-def _real(array: Any) -> Any:
+def real(array: Any) -> Any:
     return types.float64 if array.dtype == types.float64 else types.float32
 
 
@@ -50,7 +50,7 @@ def _narrow_half(builder: Any, single: Any) -> Any:
     return builder.bitcast(half, shaped_like(single, ir.IntType(16)))
 
 
-def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+def convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
     native = "+f16c" in context.codegen().magic_tuple()[2]
     halves = conversions.Halves(_widen_half, _narrow_half) if native else conversions.INTEGER_HALVES
     return conversions.convert(builder, value, conversions.numpy_dtype(source), conversions.numpy_dtype(target), halves)
@@ -59,13 +59,13 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -
 def read(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int, dtype: Any = None) -> Any:
     address = _address(context, builder, kind, array, index, count)
     value = builder.load(address, align=conversions.numpy_dtype(kind.dtype).itemsize)
-    return _convert(context, builder, value, kind.dtype, dtype or _carried(kind))
+    return convert(context, builder, value, kind.dtype, dtype or carried(kind))
 
 
-def _write(context: Any, builder: Any, kind: Any, array: Any, index: Any, value: Any, dtype: Any) -> None:
+def write(context: Any, builder: Any, kind: Any, array: Any, index: Any, value: Any, dtype: Any) -> None:
     address = _address(context, builder, kind, array, index, getattr(value.type, "count", 1))
     size = conversions.numpy_dtype(kind.dtype).itemsize
-    builder.store(_convert(context, builder, value, dtype, kind.dtype), address, align=size)
+    builder.store(convert(context, builder, value, dtype, kind.dtype), address, align=size)
 
 
 @intrinsic
@@ -75,7 +75,7 @@ def item(typing_context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return read(context, builder, array, values[0], values[1], 1)
 
-    return _carried(array)(array, types.intp), generate
+    return carried(array)(array, types.intp), generate
 
 
 @intrinsic
@@ -90,6 +90,23 @@ def after(typing_context: Any, array: Any, index: Any) -> Any:
         return view._getvalue()
 
     return array(array, types.intp), generate
+
+
+@intrinsic
+def viewed(typing_context: Any, array: Any, number: Any) -> Any:
+    """``array.view(number)``, whose checks take Numba most of a second to compile."""
+    result = array.copy(dtype=number.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source = context.make_array(array)(context, builder, values[0])
+        view = context.make_array(result)(context, builder)
+        view.itemsize = source.itemsize.type(result.dtype.bitwidth // 8)
+        view.nitems = builder.udiv(builder.mul(source.nitems, source.itemsize), view.itemsize)
+        view.shape, view.strides = (cgutils.pack_array(builder, [size]) for size in (view.nitems, view.itemsize))
+        view.data = builder.bitcast(source.data, view.data.type)
+        return view._getvalue()
+
+    return result(array, number), generate
 
 
 def _prefetcher(writes: bool) -> Any:
@@ -114,7 +131,7 @@ prefetch, prefetch_to_write = _prefetcher(False), _prefetcher(True)
 @intrinsic
 def load(typing_context: Any, array: Any, index: Any) -> Any:
     """Eight items from `index` on. All but float64 arrive as float32."""
-    dtype = _real(array)
+    dtype = real(array)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return read(context, builder, array, values[0], values[1], LANES, dtype)
@@ -138,97 +155,9 @@ def store(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
     dtype = value.dtype if isinstance(value, Vector) else value
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        _write(context, builder, array, values[0], values[1], values[2], dtype)
+        write(context, builder, array, values[0], values[1], values[2], dtype)
 
     return types.void(array, types.intp, value), generate
-
-
-def transpose(builder: Any, rows: list[Any]) -> list[Any]:
-    """Transpose the 4x4 matrix in each half of four vectors."""
-    low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
-    front, back = [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]
-    mixed = [[shuffle(builder, a, b, order) for a, b in (rows[:2], rows[2:])] for order in (low, high)]
-    return [shuffle(builder, a, b, order) for a, b in mixed for order in (front, back)]
-
-
-def _gather_quads(context: Any, builder: Any, signature: Any, array: Any, indices: list[Any]) -> Any:
-    quads = [read(context, builder, signature.args[0], array, index, 4) for index in indices]
-    rows = [shuffle(builder, quads[lane], quads[lane + 4], list(range(LANES))) for lane in range(4)]
-    return context.make_tuple(builder, signature.return_type, transpose(builder, rows))
-
-
-def listed(context: Any, builder: Any, kind: Any, offsets: Any, start: Any) -> list[Any]:
-    places = [builder.add(start, start.type(lane)) for lane in range(LANES)]
-    return [builder.sext(read(context, builder, kind, offsets, place, 1), start.type) for place in places]
-
-
-def _spaced(builder: Any, start: Any, pitch: Any) -> list[Any]:
-    return [builder.add(start, builder.mul(pitch, pitch.type(lane))) for lane in range(LANES)]
-
-
-@intrinsic
-def gather(typing_context: Any, array: Any, base: Any, offsets: Any, start: Any) -> Any:
-    """Lane j is ``array[base + offsets[start + j]]``, converted as by `load`."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = context.get_value_type(Vector(_carried(array)))(ir.Undefined)
-        for lane, offset in enumerate(listed(context, builder, offsets, values[2], values[3])):
-            value = read(context, builder, array, values[0], builder.add(values[1], offset), 1)
-            vector = builder.insert_element(vector, value, _INT32(lane))
-        return _convert(context, builder, vector, _carried(array), _real(array))
-
-    return Vector(_real(array))(array, types.intp, offsets, types.intp), generate
-
-
-@intrinsic
-def load3(typing_context: Any, array: Any, start: Any) -> Any:
-    """Three vectors; lane j of vector k is ``array[start + 3 * j + k]``, converted as by `load`."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        # Two runs that overlap, since a vector of 24 would be taken apart item by item.
-        starts = values[1], builder.add(values[1], values[1].type(LANES))
-        front, back = (read(context, builder, array, values[0], at, 2 * LANES) for at in starts)
-        orders = ([3 * j + k + (LANES if j >= 4 else 0) for j in range(LANES)] for k in range(3))
-        planes = (shuffle(builder, front, back, order) for order in orders)
-        vectors = [_convert(context, builder, plane, _carried(array), _real(array)) for plane in planes]
-        return context.make_tuple(builder, signature.return_type, vectors)
-
-    return types.UniTuple(Vector(_real(array)), 3)(array, types.intp), generate
-
-
-@intrinsic
-def gather4(typing_context: Any, array: Any, offsets: Any, start: Any) -> Any:
-    """Four vectors; lane j of vector k is ``array[offsets[start + j] + k]``."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        indices = listed(context, builder, offsets, values[1], values[2])
-        return _gather_quads(context, builder, signature, values[0], indices)
-
-    return types.UniTuple(Vector(_carried(array)), 4)(array, offsets, types.intp), generate
-
-
-@intrinsic
-def load4(typing_context: Any, array: Any, start: Any, pitch: Any) -> Any:
-    """Four vectors; lane j of vector k is ``array[start + j * pitch + k]``."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _gather_quads(context, builder, signature, values[0], _spaced(builder, values[1], values[2]))
-
-    return types.UniTuple(Vector(_carried(array)), 4)(array, types.intp, types.intp), generate
-
-
-@intrinsic
-def store4(typing_context: Any, array: Any, start: Any, pitch: Any, vectors: Any) -> Any:
-    """The inverse of `load4`. Lanes are written in order, so with a pitch under four the later one wins."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows = transpose(builder, cgutils.unpack_tuple(builder, values[3]))
-        for lane, index in enumerate(_spaced(builder, values[1], values[2])):
-            half = lane // 4 * 4
-            quad = shuffle(builder, rows[lane % 4], rows[lane % 4], list(range(half, half + 4)))
-            _write(context, builder, array, values[0], index, quad, vectors.dtype.dtype)
-
-    return types.void(array, types.intp, types.intp, vectors), generate
 
 
 LINE_BYTES = 64

@@ -12,8 +12,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from visionops import rules
-from visionops.cpu.access import item, listed, prefetch, read, store, transpose
+from visionops.cpu.access import item, prefetch, read, store
 from visionops.cpu.kernel import Array, helper
+from visionops.cpu.lanes import listed, transpose
 from visionops.cpu.sampling import Columns
 from visionops.cpu.simd import LANES, Vector, shuffle
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from visionops import rules
-from visionops.cpu.access import after, item, load, load4, store, store4
+from visionops.cpu.access import after, item, load, store
 from visionops.cpu.kernel import Array, helper, own_registers
+from visionops.cpu.lanes import load4, store4
 from visionops.cpu.simd import LANES, Vec, fma, minimum, splat, splat_halves, sqrt
 from visionops.spec import NORMS, HogSpec
 

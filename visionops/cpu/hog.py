@@ -10,7 +10,7 @@ from numba import prange
 
 from visionops import pyramid, rules
 from visionops.cpu import fixed_point, gradient, histogram, sampling
-from visionops.cpu.access import after, items_to_line, prefetch_to_write
+from visionops.cpu.access import after, items_to_line, prefetch_to_write, viewed
 from visionops.cpu.histogram import TARGETS, Layout, Weights
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch
 from visionops.cpu.pixels import packed
@@ -84,16 +84,8 @@ def _prepare(grid: Grid, images: int, channels: int, threads: int) -> tuple[int,
     """Cut the pieces into tiles. Return the workers, the floats and integers that each needs, and the tables."""
     layout, weights = histogram.lay_out(grid.spec)
     pieces = Piece(*grid.pieces.T)
-    tile_columns = max(_TILE_PIXELS // layout.stride_columns // LANES, 1) * LANES
-    tile_columns = min(tile_columns, 16 * LANES, -(-int(np.max(pieces.columns)) // LANES) * LANES)
-    across = -(-pieces.columns // tile_columns)
-    # Each tile repeats the bands that it shares with the one above, so tiles shrink only to feed threads.
-    tile_rows = 32 * layout.depth
-    while threads > 1 and tile_rows > 4 * layout.depth:
-        if images * np.sum(across * pieces.rows) >= 4 * threads * tile_rows:
-            break
-        tile_rows //= 2
-    starts = np.append(0, np.cumsum(across * -(-pieces.rows // tile_rows)))
+    tile_rows, tile_columns = _tile_shape(pieces, layout, 4 * threads / images if threads > 1 else 0)
+    starts = np.append(0, np.cumsum(-(-pieces.columns // tile_columns) * -(-pieces.rows // tile_rows)))
 
     span = (min(tile_columns, int(np.max(pieces.columns))) - 1) * layout.stride_columns + layout.block_columns
     width = span + WIDE + LANES
@@ -113,6 +105,20 @@ def _prepare(grid: Grid, images: int, channels: int, threads: int) -> tuple[int,
     job = _Job(images, *grid.image_shape, channels, grid.blocks, tile_rows, tile_columns)
     args = (grid.pieces.ravel(), starts, *weights, job, layout, grid.sampling, room)
     return min(threads, images * int(starts[-1])), room.partial, room.slots + taps, args
+
+
+def _tile_shape(pieces: Piece, layout: Layout, wanted: float) -> tuple[int, int]:
+    """Return the blocks down and across a tile. Tiles repeat their edges, so they shrink only to make `wanted`."""
+    rows = 32 * layout.depth
+    vectors = min(max(_TILE_PIXELS // layout.stride_columns // LANES, 1), 16, -(-int(np.max(pieces.columns)) // LANES))
+    while wanted and rows > 4 * layout.depth:
+        if np.sum(-(-pieces.columns // (vectors * LANES)) * pieces.rows) >= wanted * rows:
+            break
+        if vectors > 4 and vectors * 2 * layout.depth >= rows:  # narrowing then wastes less than shortening
+            vectors = (vectors + 1) // 2
+        else:
+            rows //= 2
+    return rows, vectors * LANES
 
 
 @kernel
@@ -174,7 +180,7 @@ def _work(
     ring, gradients = floats[room.tap_weights + LANES - 1 : room.ring], floats[room.ring : room.gradients]
     votes, sums = floats[room.gradients : room.votes], floats[room.votes : room.sums]
     spread, partial = floats[room.sums : room.spread], floats[room.spread : room.partial]
-    slots, fours = integers[: room.slots].view(np.uint16), integers[: room.slots].view(np.int64)
+    slots, fours = viewed(integers[: room.slots], np.uint16), viewed(integers[: room.slots], np.int64)
     tap_offsets = integers[room.slots :]
     histogram.clear(spread, 0, len(spread))  # lanes past the last block are computed too, and must stay tame
     while True:

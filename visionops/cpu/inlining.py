@@ -7,7 +7,6 @@ parallel loop lies within three wrappers, so it would be built four times. Here 
 import copy
 from typing import Any
 
-import llvmlite.binding as llvm
 import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -18,11 +17,8 @@ class _LinkedOnly(JITCodeLibrary):
         pass
 
     def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
         self._finalized = True
-        self._shared_module = self._get_module_for_linking().clone()  # what callers get
-        for function in self.get_defined_functions():
-            function.linkage = llvm.Linkage.available_externally  # no code is made; Numba still sets the globals
-        super()._finalize_final_module()
 
 
 class _Inner(Compiler):
@@ -31,6 +27,7 @@ class _Inner(Compiler):
     def __init__(self, typing_context: Any, context: Any, *rest: Any) -> None:
         generator = copy.copy(context.codegen())  # copies, so that the host's own functions compile as ever
         generator._library_class = _LinkedOnly
+        generator.set_env = lambda *_: None  # for Python objects, which inner code never uses
         super().__init__(typing_context, context.subtarget(_internal_codegen=generator), *rest)
 
 

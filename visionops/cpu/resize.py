@@ -7,8 +7,9 @@ from numba import prange
 
 from visionops import dtypes
 from visionops.cpu import sampling
-from visionops.cpu.access import load, store, store4
+from visionops.cpu.access import load, store
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
+from visionops.cpu.lanes import store4
 from visionops.cpu.simd import LANES, floor
 from visionops.pyramid import Sampling
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from visionops import rules
 from visionops.cpu import fixed_point, sampling
-from visionops.cpu.access import after, gather, item, load, load3, prefetch, store
+from visionops.cpu.access import after, item, load, prefetch, store, viewed
 from visionops.cpu.kernel import Array, helper, own_registers
+from visionops.cpu.lanes import gather, load3
 from visionops.cpu.sampling import Columns
 from visionops.cpu.simd import LANES, Vec, sqrt
 
@@ -30,7 +31,7 @@ def fill_row(
     if columns.unscaled and run.length == 1:
         _copy(pixels, image + run.first * row_items, row_items, columns, channels, gamma, planes)
     elif whole:
-        narrow = after(line, 4).view(np.int16)  # what follows the lead is then aligned
+        narrow = viewed(after(line, 4), np.int16)  # what follows the lead is then aligned
         fixed_point.blend_rows(pixels, image, row_items, run, ahead, columns, narrow)
         if channels == 1:
             for x in range(0, width, LANES):

@@ -6,8 +6,9 @@ The GPU sums the same taps in the same order, since one rounding can change whic
 from typing import Any, NamedTuple
 
 from visionops import rules
-from visionops.cpu.access import gather, gather4, item, load, prefetch, store
+from visionops.cpu.access import item, load, prefetch, store
 from visionops.cpu.kernel import Array, helper
+from visionops.cpu.lanes import gather, gather4
 from visionops.cpu.simd import LANES, Vec, fma, splat
 
 border_run = helper(rules.border_run)

@@ -1,4 +1,4 @@
-"""An eight-lane vector type for Numba, as portable LLVM IR.
+"""A vector type for Numba, of eight lanes unless a load says otherwise, as portable LLVM IR.
 
 Arithmetic and comparisons use the ordinary operators, with a scalar allowed on either side. Nothing is fused
 or reordered unless the kernel says `fma`. `visionops.cpu.access` loads and stores it.

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from visionops.cpu.access import item, items_to_line, load, load4, prefetch, store, store4
+from visionops.cpu.access import item, items_to_line, load, prefetch, store
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_near, next_worker
+from visionops.cpu.lanes import load4, store4
 from visionops.cpu.simd import LANES, cast, exp, maximum, splat
 from visionops.cpu.softmax_parts import APPLY, MEASURE, factor, lowest, merge, merge_parts
 
