@@ -8,7 +8,18 @@ from numba import prange
 from visionops import binning, dtypes, rules
 from visionops.cpu.access import item, store
 from visionops.cpu.gather import span
-from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
+from visionops.cpu.kernel import (
+    Array,
+    In,
+    Out,
+    helper,
+    keep_apart,
+    kernel,
+    next_task,
+    next_worker,
+    scratch,
+    workers_for,
+)
 from visionops.cpu.simd import fused
 from visionops.spec import HogSpec
 
@@ -160,17 +171,41 @@ def _gradients(
     best: Array,
 ) -> None:
     """Keep the gradient of each pixel's strongest channel; the first wins a tie."""
-    zero, single = ring.dtype.type(0), ring.itemsize == 4
-    for channel in range(channels):
-        above, here, below = slots[0] + channel * columns, slots[1] + channel * columns, slots[2] + channel * columns
+    keep_apart()
+    if channels == 1:
         for x in range(columns):
-            # At the ends this reads a neighbour in the scratch memory, and drops it.
-            across = item(ring, here + x + 1) - item(ring, here + x - 1)
-            across = across if 0 < x < columns - 1 else zero
-            down = item(ring, below + x) - item(ring, above + x)
-            if channels == 1:
-                dx[x], dy[x] = across, down
-            else:
-                rank = strength(across, down, exact, single)
-                wins = (channel == 0) | (rank > best[x])
-                dx[x], dy[x], best[x] = (across, down, rank) if wins else (dx[x], dy[x], best[x])
+            dx[x], dy[x] = _difference(ring, slots, 0, columns, x)
+    # With its choices made outside, the loop vectorises.
+    elif exact:
+        _strongest(ring, slots, columns, channels, True, False, dx, dy, best)
+    elif ring.itemsize == 4:
+        _strongest(ring, slots, columns, channels, False, True, dx, dy, best)
+    else:
+        _strongest(ring, slots, columns, channels, False, False, dx, dy, best)
+
+
+@helper
+def _strongest(
+    ring: Array,
+    slots: tuple[int, int, int],
+    columns: int,
+    channels: int,
+    exact: bool,
+    single: bool,
+    dx: Array,
+    dy: Array,
+    best: Array,
+) -> None:
+    for channel in range(channels):
+        for x in range(columns):
+            across, down = _difference(ring, slots, channel * columns, columns, x)
+            new, old = (across, down, strength(across, down, exact, single)), (item(dx, x), item(dy, x), item(best, x))
+            dx[x], dy[x], best[x] = new if (channel == 0) | (new[2] > old[2]) else old
+
+
+@helper
+def _difference(ring: Array, slots: tuple[int, int, int], plane: int, columns: int, x: int) -> tuple[float, float]:
+    # At the ends this reads a neighbour in the scratch memory, and drops it.
+    across = item(ring, slots[1] + plane + x + 1) - item(ring, slots[1] + plane + x - 1)
+    down = item(ring, slots[2] + plane + x) - item(ring, slots[0] + plane + x)
+    return across if (x > 0) & (x < columns - 1) else ring.dtype.type(0), down

@@ -5,7 +5,7 @@ import numpy as np
 from visionops import rules
 from visionops.cpu.access import item, load_wide, store
 from visionops.cpu.histogram import TARGETS, Layout
-from visionops.cpu.kernel import Array, helper, own_registers
+from visionops.cpu.kernel import Array, helper, keep_apart
 from visionops.cpu.simd import (
     WIDE,
     Vec,
@@ -57,7 +57,7 @@ def strongest_gradients(ring: Array, slot: int, width: int, channels: int, tie: 
 
     The row above is in ring slot ``slot % 3``, and the row itself and the one below follow it.
     """
-    own_registers()
+    keep_apart()
     size = channels * width
     rows = (slot % 3 * size, (slot + 1) % 3 * size, (slot + 2) % 3 * size)
     if channels == 1:
@@ -82,7 +82,7 @@ def split_votes(gradients: Array, count: int, layout: Layout, votes: Array, slot
     `votes` gets four pixels' lower shares, then their upper ones. `slots` gets the place of the lower bin among the
     sums of eight columns. The loops are short because a processor can hold few instructions that wait for others.
     """
-    own_registers()
+    keep_apart()
     period = np.float32(layout.bins)
     turn = period if layout.signed else period + period
     if layout.exact:

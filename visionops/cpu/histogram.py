@@ -13,7 +13,7 @@ import numpy as np
 
 from visionops import rules
 from visionops.cpu.access import after, item, load, store
-from visionops.cpu.kernel import Array, helper, own_registers
+from visionops.cpu.kernel import Array, helper, keep_apart
 from visionops.cpu.lanes import load4, store4
 from visionops.cpu.simd import LANES, Vec, fma, minimum, splat, splat_halves, sqrt
 from visionops.spec import NORMS, HogSpec
@@ -99,7 +99,7 @@ def vote_down(
     votes: Array, slots: Array, width: int, rows: int, left: int, span: int, down: Array, pitch: int, sums: Array
 ) -> None:
     """Sum `rows` rows of votes into `span` columns from `left` on, for one group of targets."""
-    own_registers()
+    keep_apart()
     eights = -(-span // LANES)
     clear(sums, 0, eights * LANES * pitch)
     for row in range(rows):

@@ -39,8 +39,8 @@ def helper(function: _Function) -> _Function:
 
 
 @intrinsic
-def own_registers(typing_context: Any) -> Any:
-    """Keep the helper that calls this from being inlined. Within a large kernel, a loop's values would be spilled."""
+def keep_apart(typing_context: Any) -> Any:
+    """Keep the calling helper from being inlined. Within a large kernel, a loop may spill or stay scalar."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         builder.function.attributes.discard("alwaysinline")

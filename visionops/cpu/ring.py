@@ -5,7 +5,7 @@ import numpy as np
 from visionops import rules
 from visionops.cpu import fixed_point, sampling
 from visionops.cpu.access import after, item, load, prefetch, store, viewed
-from visionops.cpu.kernel import Array, helper, own_registers
+from visionops.cpu.kernel import Array, helper, keep_apart
 from visionops.cpu.lanes import gather, load3
 from visionops.cpu.sampling import Columns
 from visionops.cpu.simd import LANES, Vec, sqrt
@@ -26,7 +26,7 @@ def fill_row(
     planes: Array,
 ) -> None:
     """Resample a row into one plane a channel, by way of `line`. `whole` asks for OpenCV's rule."""
-    own_registers()
+    keep_apart()
     width = columns.width
     if columns.unscaled and run.length == 1:
         _copy(pixels, image + run.first * row_items, row_items, columns, channels, gamma, planes)
