@@ -70,6 +70,20 @@ def test_pickles_and_copies(street):
     assert len(hog.svmDetector) == 3781
 
 
+@pytest.mark.parametrize("sides", [(20, 10, 5, 5), (28, 14, 7, 7), (16, 4, 2, 2), (16, 8, 8, 8)])
+def test_small_images_of_any_layout(cv2, rng, sides):
+    ours, theirs = (kind(*((side, side) for side in sides), 9) for kind in (HOGDescriptor, cv2.HOGDescriptor))
+    image, side = rng.integers(0, 256, (70, 70, 3), np.uint8), sides[0]
+    window = image[:side, :side]
+    crops = [window, window[::-1, :, ::-1], window[..., :1], window[..., 1].T, image[: side + 9, : side + 17], image]
+    found = [ours.compute(crop) for crop in crops * 2]  # all are kept, so that none may share memory
+    for values, crop in zip(found, crops * 2, strict=True):
+        assert_allclose(values, theirs.compute(crop.copy()), atol=BLOCK_TOLERANCE, rtol=0, strict=True)
+    for bad, message in ((window[1:], "must hold a window"), (window[..., :2], "1 or 3"), (window[:0], "not empty")):
+        with pytest.raises(ValueError, match=message):
+            ours.compute(bad)
+
+
 @given(st.data())
 def test_any_detection(fast_device, cv2, photo, data):
     def pair(lowest, highest):

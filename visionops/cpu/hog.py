@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ owner = helper(pyramid.owner)
 
 # A chunk's blocks should still be in L3 when they are scored.
 BUDGET = pyramid.Budget(chunk_bytes=16 << 20, piece_bytes=64 << 20, pixel_bytes=0)
-_FEW_BLOCKS, _FEW_PIXELS = 128, 1 << 15  # within both, threads cost more than they save
+_FEW_BLOCKS, FEW_PIXELS = 128, 1 << 15  # within both, threads cost more than they save
 _TILE_PIXELS = 1024  # wide enough to stream the image, narrow enough for a band to stay in L2
 
 
@@ -74,9 +74,22 @@ def hog_blocks(images: Array, grids: Sequence[Grid], batch: int, out: Array) -> 
 
 def fill_grid(pixels: Array, grid: Grid, out: Array) -> None:
     """Write the blocks of `grid` for each of the packed images to flat `out`."""
-    threads = worker_count() if len(pixels) * grid.blocks > _FEW_BLOCKS or pixels.size > _FEW_PIXELS else 1
+    threads = worker_count() if len(pixels) * grid.blocks > _FEW_BLOCKS or pixels.size > FEW_PIXELS else 1
     workers, floats, integers, args = _prepare(grid, len(pixels), pixels.shape[3], threads)
     _blocks(workers, pixels.ravel(), *args, scratch(workers, floats), scratch(workers, integers, np.int32), out)
+
+
+def prepared(grid: Grid, channels: int) -> Callable[[Array], Array]:
+    """Return a function from one image's flat packed pixels to its flat blocks, on the calling thread."""
+    _, floats, integers, args = _prepare(grid, 1, channels, 1)
+    size = grid.blocks * grid.spec.block_length
+
+    def blocks_of(pixels: Array) -> Array:
+        out = np.empty(size, np.float32)
+        _blocks(1, pixels, *args, scratch(1, floats), scratch(1, integers, np.int32), out)
+        return out
+
+    return blocks_of
 
 
 @functools.lru_cache(maxsize=256)

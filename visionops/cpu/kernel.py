@@ -104,11 +104,12 @@ class Routine:
 
     def _variant(self, parallel: bool, args: tuple[Any, ...]) -> Callable[..., Any]:
         key = (parallel, *[args[index].dtype for index in self._arrays])
-        if key not in self._variants:
+        if (variant := self._variants.get(key)) is None:
             with global_compiler_lock:
                 if key not in self._variants:
                     self._variants[key] = self._compile(parallel, args)
-        return self._variants[key]
+                variant = self._variants[key]
+        return variant
 
     def _compile(self, parallel: bool, args: tuple[Any, ...]) -> Callable[..., Any]:
         signature = tuple(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from visionops import arguments, pyramid, rules
 from visionops.arguments import Pair
-from visionops.compat.opencv import ordering
+from visionops.compat.opencv import ordering, small
 from visionops.compat.opencv.inputs import MAX_PADDING, WindowGrid, read_grid, read_image, read_rows
 from visionops.cpu.grouping import group
 from visionops.cpu.meanshift import group_by_density
@@ -112,6 +112,9 @@ class HOGDescriptor:
         self, img: Any, winStride: Pair | None = None, padding: Pair | None = None, locations: Any = None
     ) -> Any:
         """Return the descriptors of all windows, or of those at (x, y) `locations`, as one flat float32 array."""
+        plain = winStride is None and padding is None and locations is None
+        if plain and (values := small.compute(img, self._spec, self._blocks)) is not None:
+            return values
         source, view = read_image(img)
         grid = read_grid(winStride, padding, self._spec.cell_shape, self._spec.block_stride)
         if locations is None or not len(corners := read_rows(locations, "locations", "x, y")[:, ::-1]):

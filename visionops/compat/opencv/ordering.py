@@ -18,7 +18,7 @@ from visionops.spec import HogSpec
 _ITEM = 4
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     grids: tuple[Grid, ...]  # none where each window is made on its own
     counts: Pair  # of windows
     moves: tuple[Mapping, ...]  # from the blocks to the result
@@ -26,19 +26,24 @@ class _Plan(NamedTuple):
 
 def on_grid(source: Operand, view: View, spec: HogSpec, blocks: Pair, grid: WindowGrid) -> Any:
     """Return the descriptors of all windows of `blocks` blocks, end to end."""
-    grids, counts, moves = _plan(view.shape[1:3], spec, blocks, grid, source.backend.BUDGET)
-    if not grids:
-        corners = np.indices(counts).reshape(2, -1).T * grid.stride - grid.padding
+    planned = plan(view.shape[1:3], spec, blocks, grid, source.backend.BUDGET)
+    if not (grids := planned.grids):
+        corners = np.indices(planned.counts).reshape(2, -1).T * grid.stride - grid.padding
         return at_corners(source, view, spec, blocks, grid.padding, corners)
     values = source.empty((grids[0].blocks * spec.block_length,), np.float32)
     source.backend.hog_blocks(view, grids, 1, values.view)
-    for mapping in moves:
+    return reordered(source, values, planned)
+
+
+def reordered(source: Operand, values: Operand, planned: Plan) -> Any:
+    """Return the descriptors that flat blocks make, in an array of the kind of `source`."""
+    for mapping in planned.moves:
         values = _moved(source, values, mapping)
     return values.array
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(size: Pair, spec: HogSpec, blocks: Pair, grid: WindowGrid, budget: Budget) -> _Plan:
+def plan(size: Pair, spec: HogSpec, blocks: Pair, grid: WindowGrid, budget: Budget) -> Plan:
     window, padded = spec.extent(blocks), grid.padded(size)
     if padded[0] < window[0] or padded[1] < window[1]:
         raise ValueError(
@@ -50,7 +55,7 @@ def _plan(size: Pair, spec: HogSpec, blocks: Pair, grid: WindowGrid, budget: Bud
     # A lone window has no stride to meet.
     stride = [grid.stride[axis] if count > 1 else spec.block_stride[axis] for axis, count in enumerate((rows, columns))]
     if planning.windows_lie_apart(spec, blocks, (stride[0], stride[1]), (rows, columns)):
-        return _Plan((), (rows, columns), ())
+        return Plan((), (rows, columns), ())
 
     fine, (step, dilation) = planning.common_pitch(spec, (stride[0], stride[1]))
     grids, (height, width) = planning.image_grids(size, fine, grid.padding, budget)[0], fine.block_grid(padded)
@@ -63,7 +68,7 @@ def _plan(size: Pair, spec: HogSpec, blocks: Pair, grid: WindowGrid, budget: Bud
     apart = (row * step[0], column * step[1], column * dilation[1], row * dilation[0])
     strides = (*(count * spec.block_length * _ITEM for count in apart), *within)
     moves.append(map_axes((rows, columns, *blocks[::-1], *shape), strides, _ITEM))
-    return _Plan(grids, (rows, columns), tuple(moves))
+    return Plan(grids, (rows, columns), tuple(moves))
 
 
 def at_corners(source: Operand, view: View, spec: HogSpec, blocks: Pair, padding: Pair, corners: Table) -> Any:
