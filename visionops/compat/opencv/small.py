@@ -33,8 +33,6 @@ def _shortcut(spec: HogSpec, blocks: Pair, shape: tuple[int, ...]) -> Callable[[
     if len(plan.grids) != 1 or max(plan.moves[-1].size, plan.grids[0].blocks * spec.block_length) > _MOST_VALUES:
         return None
     numbers = operand(np.arange(plan.grids[0].blocks * spec.block_length, dtype=np.float32), "")
-    order, blocks_of = (
-        ordering.reordered(numbers, numbers, plan).astype(np.intp),
-        hog.prepared(plan.grids[0], view.shape[3]),
-    )
+    order = ordering.reordered(numbers, numbers, plan).astype(np.intp)
+    blocks_of = hog.prepared(plan.grids[0], view.shape[3])
     return lambda image: blocks_of(image.ravel()).take(order)
