@@ -29,9 +29,9 @@ def with_aspect(boxes: Boxes, aspect: float) -> Boxes:
 
 
 def clipped(boxes: Boxes, shape: tuple[int, int]) -> Boxes:
-    """Cut boxes at the edges of an image of (rows, columns)."""
-    inside = np.maximum(boxes, 0)
-    return np.minimum(inside, (shape[1], shape[0]) * 2, out=inside)
+    """Cut boxes at the edges of an image of (rows, columns), as float32."""
+    inside = np.maximum(boxes, 0, dtype=np.float32)
+    return np.minimum(inside, np.array((shape[1], shape[0]) * 2, np.float32), out=inside)
 
 
 def _intersections(first: Boxes, second: Boxes) -> NDArray[Any]:

@@ -144,14 +144,6 @@ class Plan:
         """Whether some pieces lie side by side, so that windows are not numbered in grid order."""
         return bool((self.corners[:, 1] != self.corners[:1, 1]).any())
 
-    def locate(self, model: int, indices: Table) -> tuple[Table, Table, Table, Table]:
-        """Return the image, level, top and left of windows that a back end numbered."""
-        image, index = np.divmod(indices, max(self.counts[model], 1))
-        piece = np.searchsorted(self.firsts[model], index, side="right") - 1
-        row, column = np.divmod(index - self.firsts[model][piece], self.widths[model][piece])
-        top, left = self.corners.take(piece, 0).T
-        return image, self.levels[piece], top + row * self.stride[0], left + column * self.stride[1]
-
 
 def as_table(rows: Sequence[Any], width: int) -> Table:
     """Return rows of integers, of which there may be none, as a table."""

@@ -7,9 +7,17 @@ import numpy as np
 from visionops.arguments import Pair
 from visionops.cpu.kernel import Array, In, Out, routine
 from visionops.frames import FRAME_FIELDS
-from visionops.pyramid import MAX_SIDE, Table
+from visionops.pyramid import MAX_SIDE, Plan, Table
 
 _LONGEST_MOVE = 1.0  # in box heights, or as a logarithm; training never asks for this much
+
+
+def located(plan: Plan, model: int, indices: Table) -> Table:
+    """Return a row each for the image, level, top and left of windows that a back end numbered, in rising order."""
+    places = np.empty((4, len(indices)), np.int64)
+    tables = map(np.ascontiguousarray, (plan.firsts[model], plan.widths[model], plan.levels, plan.corners))
+    _located(np.ascontiguousarray(indices, np.int64), plan.counts[model], *tables, plan.stride, places)
+    return places
 
 
 def on_objects(level: Table, top: Table, left: Table, scales: Array, object_xyxy: tuple[float, ...]) -> Array:
@@ -44,6 +52,19 @@ def merged(boxes: Array, margins: Array, leaders: Table) -> tuple[Array, Array]:
     sums, totals = np.zeros((len(boxes), 4)), np.zeros(len(boxes))
     _merged(boxes, -np.logaddexp(0, -margins), margins, leaders, sums, totals)
     return sums, totals
+
+
+@routine
+def _located(indices: In, count: int, firsts: In, widths: In, levels: In, corners: In, stride: Pair, out: Out) -> None:
+    piece = 0
+    for i in range(len(indices)):
+        image, index = indices[i] // count, indices[i] % count
+        piece = piece if firsts[piece] <= index else 0
+        while piece + 1 < len(firsts) and firsts[piece + 1] <= index:
+            piece += 1
+        row, column = (index - firsts[piece]) // widths[piece], (index - firsts[piece]) % widths[piece]
+        out[0, i], out[1, i] = image, levels[piece]
+        out[2, i], out[3, i] = corners[piece, 0] + row * stride[0], corners[piece, 1] + column * stride[1]
 
 
 @routine

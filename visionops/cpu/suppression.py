@@ -50,8 +50,8 @@ def _lay_grid(boxes: In, grid: Out) -> tuple[int, int, int]:
         for i in range(len(boxes)):
             low, high = min(low, boxes[i, axis]), max(high, boxes[i, axis + 2])
             square += (boxes[i, axis + 2] - boxes[i, axis]) * (boxes[i, axis + 2] - boxes[i, axis])
-        # Cells of the root mean square size keep the total linear, however uneven the boxes are.
-        size = max(np.sqrt(square / len(boxes)), (high - low) / min(_MOST_CELLS, len(boxes)), 1e-30)
+        # Cells of half the root mean square size keep the total linear, however uneven the boxes are.
+        size = max(np.sqrt(square / len(boxes)) / 2, (high - low) / min(_MOST_CELLS, len(boxes)), 1e-30)
         grid[axis], grid[axis + 2] = low, 1 / size
     rows = columns = entries = 0
     for i in range(len(boxes)):

@@ -165,7 +165,7 @@ class Detector:
                 if model.second_stage:
                     found = refine(source, view, model, found)
                 found = found.where(_probability(found.margins) >= self._threshold_of(model))
-                inside = boxes.clipped(found.boxes, shape).astype(np.float32)
+                inside = boxes.clipped(found.boxes, shape)
                 # With a wide border an object's box can lie wholly outside the image.
                 wanted = (inside[:, 2] > inside[:, 0]) & (inside[:, 3] > inside[:, 1])
                 found = (found._replace(boxes=inside) if self._clip else found).where(wanted)

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from visionops import planning
 from visionops.arguments import Pair, size_text
+from visionops.cpu.placing import located
 from visionops.model import Model
 from visionops.ops.arrays import Operand, View, entry
 from visionops.ops.hog import hog_blocks
 from visionops.ops.pad import pad
 from visionops.ops.windows import detect_windows, float32_at_least
-from visionops.pyramid import Sampling, Table
+from visionops.pyramid import MAX_SIDE, Sampling, Table
 
 MAX_PIXELS, MAX_COMPOSED_PIXELS = 2**31, 2**28
 
@@ -60,10 +61,12 @@ def scan(
     for index, (indices, margins) in enumerate(found):
         if np.isnan(margins).any():
             raise ValueError(f"the weights of {models[index].name} are so large that a margin overflowed float32")
-        hits = Hits(*plan.locate(index, indices), margins)
+        hits = Hits._make([*located(plan, index, indices), margins])
         if plan.cuts_columns:
-            order = np.lexsort((hits.left, hits.top, hits.level, hits.image))
-            hits = Hits._make(values[order] for values in hits)
+            # Pieces come from the left, so a stable sort by row only merges a few sorted runs.
+            row = (hits.image * len(levels) + hits.level) * (4 * MAX_SIDE) + hits.top
+            order = row.argsort(kind="stable")
+            hits = Hits._make(values.take(order) for values in hits)
         results.append(hits)
     return results
 
