@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from numba import prange
 
-from visionops.cpu.access import LINE_BYTES, load, load_wide, store
+from visionops.cpu.access import aligned, load, load_wide, store
 from visionops.cpu.kernel import helper
 from visionops.cpu.simd import LANES, WIDE, fma, sqrt
 
@@ -15,10 +15,11 @@ _STEPS = 1 << 20
 INSTRUCTIONS = 12 * _STEPS
 
 
-def aligned(rows: int, items: int) -> np.ndarray:
+def aligned_ones(rows: int, items: int) -> np.ndarray:
     """Return float32 ones that start on a cache line."""
-    memory = np.ones(rows * items + LINE_BYTES, np.float32)
-    return memory[-memory.ctypes.data % LINE_BYTES // 4 :][: rows * items].reshape(rows, items)
+    memory = aligned(rows * items).reshape(rows, items)
+    memory[:] = 1
+    return memory
 
 
 @numba.njit(parallel=True, _nrt=False, error_model="numpy")
@@ -56,4 +57,4 @@ def _instructions(kind, own):
 
 def instruction_timer(kind: int, rows: int = 1) -> partial:
     """Return a call that runs `INSTRUCTIONS` of a kind on each of `rows` threads."""
-    return partial(_on_each, kind, aligned(rows, 2048))
+    return partial(_on_each, kind, aligned_ones(rows, 2048))

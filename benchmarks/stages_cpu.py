@@ -7,7 +7,7 @@ import numpy as np
 
 import visionops as vo
 from benchmarks.frames import frame, reference_scan
-from benchmarks.instructions import DIVIDE, FMA, INSTRUCTIONS, LOAD, ROOT, STORE, aligned, instruction_timer
+from benchmarks.instructions import DIVIDE, FMA, INSTRUCTIONS, LOAD, ROOT, STORE, aligned_ones, instruction_timer
 from benchmarks.report import cpu_name, setting, table
 from benchmarks.timing import interleaved
 from visionops import rules
@@ -51,7 +51,7 @@ def _stages(last, pixels, rule, layout, weights, floats, integers):
 def run() -> str:
     image, model, scan = frame(1080, 1920), vo.load_model("opencv-people"), reference_scan()
     args = (image.ravel(), Sampling(rules.OPENCV_LINEAR, rules.REFLECT), *histogram.lay_out(model.spec))
-    room = aligned(8, 17 * 1024 + 144), np.zeros((2, 8 * 1024), np.int32)
+    room = aligned_ones(8, 17 * 1024 + 144), np.zeros((2, 8 * 1024), np.int32)
     level = vo.resize(image, LEVEL, channel_axis=-1)
     blocks = vo.hog_blocks(level, channel_axis=-1)
     windows, calls = vo.score_windows(blocks, model).size, [partial(_stages, last, *args, *room) for last in range(5)]

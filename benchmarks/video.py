@@ -19,7 +19,7 @@ from visionops.io.video import VideoWriter, read_frames
 VIDEO = Path(os.environ.get("VISIONOPS_VIDEO", "/usr/share/doc/opencv-doc/examples/data/vtest.avi"))
 
 
-def rates(device: str, rounds: int) -> str:
+def rates(device: str) -> str:
     require("cv2")
     if not VIDEO.is_file():
         raise Unavailable("vtest.avi is absent; install Debian's opencv-doc, or set VISIONOPS_VIDEO")
@@ -45,7 +45,7 @@ def rates(device: str, rounds: int) -> str:
             "Decoding alone": lambda: sum(1 for _ in read_frames(VIDEO)),
             "Drawing and encoding alone": encode,
         }
-        timings = interleaved(*cases.values(), rounds=rounds)
+        timings = interleaved(*cases.values(), rounds=1)
         for line, found in zip(output.read_text().splitlines(), expected, strict=True):
             given = np.reshape([one["box_xyxy"] for one in json.loads(line)["detections"]], (-1, 4))
             np.testing.assert_allclose(given, found.boxes_xyxy, atol=0.006)

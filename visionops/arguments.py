@@ -3,12 +3,14 @@
 import math
 import numbers
 import operator
+import os
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Pair = tuple[int, int]
+FilePath = str | os.PathLike[str]
 
 MAX_BYTES = 2**48  # of a result: far past any memory, and far from overflowing an index
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from visionops import arguments, boxes
 from visionops.detection.detector import Detector
 from visionops.detection.model_files import as_detector
-from visionops.detections import Detections
+from visionops.detections import Detections, best_first
 from visionops.display import html_table
 from visionops.examples import Example
 from visionops.io.datasets import Dataset, load_examples, load_pixels, mover
@@ -231,7 +231,7 @@ def _score(
     scores, plain, standard = [], [], []
     for found, (true, ignore) in zip(results, truths, strict=True):
         found = found[boxes.sizes(found.boxes_xyxy)[:, 1] * _HEIGHT_SLACK >= ignore_below]
-        found = found[np.argsort(-found.scores, kind="stable")[: _SPARE_DETECTIONS + 10 * len(true)]]
+        found = found[best_first(found.scores)[: _SPARE_DETECTIONS + 10 * len(true)]]
         own = found.boxes_xyxy.astype(np.float64)
         scores.append(found.scores)
         plain.append(match(own[:cap], true, ignore, _OVERLAPS.tolist()))
@@ -240,7 +240,7 @@ def _score(
         standard.append(match(own, true, ignore, [0.5])[0])
 
     objects = sum(counts)
-    order = np.argsort(-np.concatenate([part[:cap] for part in scores]), kind="stable")
+    order = best_first(np.concatenate([part[:cap] for part in scores]))
     precisions = [_average_precision(verdicts[order], objects) for verdicts in np.concatenate(plain, axis=1)]
 
     thresholds, hits, false = _counts_by_score(np.concatenate(scores), np.concatenate(standard))

@@ -46,7 +46,7 @@ def image_grids(image_shape: Pair, spec: HogSpec, padding: Pair, budget: Budget)
         piece = Piece(*image_shape, top, left, height, width, tie, row * columns + column, columns)
         grids.append(Grid(spec, Sampling(), image_shape, as_table([piece], PIECE_FIELDS), rows * columns))
     image_bytes = math.prod(spec.extent((rows, columns))) * budget.pixel_bytes
-    return tuple(grids), _batch(image_bytes, image_shape, budget)
+    return tuple(grids), images_at_once(image_bytes, image_shape, budget)
 
 
 def window_grids(
@@ -151,7 +151,7 @@ def plan_scan(
         grid = Grid(spec, sampling, image_shape, pieces[start:stop], int(blocks[stop] - blocks[start]))
         chunks.append(_chunk(grid, spacing, fits[:, start:stop], windows[:, start : stop + 1]))
         start = stop
-    batch = 1 if len(chunks) > 1 else _batch(int(costs[-1]), image_shape, budget)
+    batch = 1 if len(chunks) > 1 else images_at_once(int(costs[-1]), image_shape, budget)
     counts = tuple(windows[:, -1].tolist())
     return Plan(tuple(chunks), batch, stride, counts, level, pieces[:, 2:4], windows[:, :-1], fits[..., 1])
 
@@ -183,7 +183,8 @@ def _margin(spec: HogSpec) -> Pair:
     return spec.block_shape[0] // spec.block_stride[0], spec.block_shape[1] // spec.block_stride[1]
 
 
-def _batch(image_bytes: int, image_shape: Pair, budget: Budget) -> int:
+def images_at_once(image_bytes: int, image_shape: Pair, budget: Budget) -> int:
+    """Return how many images fit a chunk, if the work on each takes `image_bytes`."""
     # Pixels may first be converted, to three float32 channels at worst. A CUDA grid is at most 65,535 deep.
     return min(max(budget.chunk_bytes // max(image_bytes, 12 * math.prod(image_shape), 1), 1), 65535)
 

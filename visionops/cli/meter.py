@@ -6,7 +6,7 @@ from pathlib import Path
 from rich import progress
 from rich.console import Console
 
-from visionops.io.progress import printable
+from visionops.io.progress import print_line
 from visionops.pipeline.formats import place
 from visionops.pipeline.items import Result
 
@@ -37,14 +37,14 @@ class Meter:
         if not self._bar.disable:
             self._bar.stop()
         if not self._quiet and (self._begun or not kind):
-            self._say(("Stopped after " if kind else "") + self._summary())
+            print_line(self._console, ("Stopped after " if kind else "") + self._summary())
 
     def count(self, result: Result) -> None:
         """Take note of a result."""
         self._begun, self._path = self._begun + (result.path != self._path), result.path
         if result.error:
             self._failures += 1
-            self._say(f"{place(result)}: {result.error}")
+            print_line(self._console, f"{place(result)}: {result.error}")
         elif result.frame is None:
             self._images += 1
         else:
@@ -54,7 +54,7 @@ class Meter:
             self._bar.update(self._task, completed=self._begun - 1 + share, description=self._summary())
         elif not self._quiet and time.perf_counter() > self._logged + _LOG_SECONDS:
             self._logged = time.perf_counter()
-            self._say(f"{(self._begun - 1 + share) / self._files:.0%}: {self._summary()}")
+            print_line(self._console, f"{(self._begun - 1 + share) / self._files:.0%}: {self._summary()}")
 
     def _summary(self) -> str:
         seconds = time.perf_counter() - self._start
@@ -62,6 +62,3 @@ class Meter:
         done = " and ".join(f"{count:,} {noun}{'s' * (count != 1)}" for count, noun in counts if count) or "0 images"
         failed = f"; {self._failures:,} failed" if self._failures else ""
         return f"{done} in {seconds:.1f} s, {(self._images + self._frames) / seconds:,.1f} a second{failed}"
-
-    def _say(self, text: str) -> None:
-        self._console.print(printable(text), markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -197,3 +197,9 @@ def fence(typing_context: Any) -> Any:
 def items_to_line(array: Array, index: int) -> int:
     """Return how many items from `index` on lie before the start of a cache line."""
     return int(-(np.int64(array.ctypes.data) + index * array.itemsize) % LINE_BYTES // array.itemsize)
+
+
+def aligned(items: int) -> Array:
+    """Return room for float32 `items` that starts on a cache line."""
+    memory = np.empty(items + LINE_BYTES, np.float32)
+    return memory[-memory.ctypes.data % LINE_BYTES // memory.itemsize :][:items]

@@ -9,7 +9,7 @@ from numba import prange
 
 from visionops import planning
 from visionops.cpu import hog
-from visionops.cpu.access import LINE_BYTES, item, items_to_line, load, store
+from visionops.cpu.access import aligned, item, items_to_line, load, store
 from visionops.cpu.crops import crops
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
 from visionops.cpu.pixels import packed
@@ -54,9 +54,7 @@ def crop_blocks(grey: Array) -> Array:
 def _prepare(network: Network) -> tuple[_Job, Array, Array]:
     """Lay the steps end to end: for each its fields, then its offsets, sources and targets."""
     program = network.program
-    total = sum(step.weights.size for step in program.steps)
-    (memory,) = scratch(1, total)
-    weights = memory[-memory.ctypes.data % LINE_BYTES // memory.itemsize :][:total]
+    weights = aligned(sum(step.weights.size for step in program.steps))
     tables: list[Any] = []
     start = 0
     for step in program.steps:

@@ -5,7 +5,6 @@ import numpy as np
 from visionops.cpu.kernel import Array, In, Out, helper, routine
 
 _MOST_CELLS = 512  # along one axis
-# A kept box is copied into each cell that it covers, since its place among all boxes is rarely in the cache.
 _ENTRY_FIELDS = 3  # the box's number, its class, and the cell's next entry
 _Box = tuple[float, float, float, float]
 
@@ -27,7 +26,7 @@ def _leaders(boxes: Array, class_ids: Array, overlap: float, by_union: bool, fir
         rows, columns, entries = _lay_grid(boxes, grid)
         # Only the pages for the boxes that are kept get touched.
         cells = np.full((rows, columns), -1, np.int64), np.empty((entries, _ENTRY_FIELDS), np.int64)
-        kept = np.empty((entries, 4))
+        kept = np.empty((entries, 4))  # a copy for each entry, since its place among all boxes is rarely in the cache
         _suppress(boxes, np.ascontiguousarray(class_ids), grid, overlap, by_union, first, *cells, kept, found)
     return found
 

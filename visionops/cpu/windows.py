@@ -11,7 +11,7 @@ import numpy as np
 from numba import prange
 
 from visionops import pyramid
-from visionops.cpu.access import LINE_BYTES, item, load, prefetch, store
+from visionops.cpu.access import LINE_BYTES, aligned, item, load, prefetch, store
 from visionops.cpu.kernel import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
 from visionops.cpu.simd import LANES, Vec, fma, lane_numbers, select, splat
 from visionops.model import Model
@@ -83,10 +83,9 @@ def _packed_weights(model: Model) -> Array:
     rows, columns, length = model.weights.shape
     padded = np.pad(model.weights, ((0, -rows % LANES), (0, 0), (0, 0)))
     ordered = padded.reshape(-1, LANES, columns, length)[:, ::-1].transpose(0, 2, 3, 1)
-    (memory,) = scratch(1, ordered.size)
-    aligned = memory[-memory.ctypes.data % LINE_BYTES // memory.itemsize :][: ordered.size]
-    aligned[:] = ordered.ravel()
-    return aligned
+    weights = aligned(ordered.size)
+    weights[:] = ordered.ravel()
+    return weights
 
 
 @kernel

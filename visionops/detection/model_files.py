@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+from visionops.arguments import FilePath
 from visionops.detection.builtin import BUILT_IN
 from visionops.detection.detector import Detector
 from visionops.io import native_models, opencv_models
-from visionops.io.opencv_models import FilePath
 from visionops.model import Model
 from visionops.opencv_settings import Settings
 

@@ -1,7 +1,6 @@
 """OpenCV's XML, YAML and JSON files of a HOG detector, through ``cv2.FileStorage``."""
 
 import gzip
-import os
 import re
 import zlib
 from pathlib import Path
@@ -10,11 +9,10 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
+from visionops.arguments import FilePath
 from visionops.io.destinations import replacing
 from visionops.model import Model
 from visionops.opencv_settings import Settings
-
-FilePath = str | os.PathLike[str]
 
 FORMATS = (".xml", ".yml", ".yaml", ".json")
 MAX_CHARACTERS, MAX_MARKS = 2**28, 4000

@@ -42,8 +42,13 @@ class Progress:
         self._bars.remove(bar)
 
     def say(self, text: str) -> None:
-        """Print a line as it is."""
-        self._console.print(printable(text), markup=False, emoji=False, highlight=False, soft_wrap=True)
+        """Print a line between the bars."""
+        print_line(self._console, text)
+
+
+def print_line(console: Console, text: str) -> None:
+    """Print a line as it is."""
+    console.print(printable(text), markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def printable(text: str) -> str:

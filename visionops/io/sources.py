@@ -7,10 +7,10 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from visionops.arguments import FilePath
 from visionops.io.images import IMAGE_SUFFIXES
 from visionops.io.video import VIDEO_SUFFIXES
 
-FilePath = str | os.PathLike[str]
 Inputs = FilePath | Iterable[FilePath]
 
 

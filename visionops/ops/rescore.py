@@ -1,10 +1,9 @@
 """A network run on crops of a batch of images."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
+from visionops import planning
 from visionops.network import OUTPUTS, Network
 from visionops.ops.arrays import Operand, View, entries
 from visionops.pyramid import Table
@@ -12,8 +11,7 @@ from visionops.pyramid import Table
 
 def rescore(source: Operand, images: View, table: Table, network: Network) -> NDArray[np.float32]:
     """Return, on the host, the outputs for frames that are ordered by image."""
-    # Pixels may first be converted, to three float32 channels at worst.
-    batch = max(source.backend.BUDGET.chunk_bytes // (12 * math.prod(images.shape[1:3])), 1)
+    batch = planning.images_at_once(0, images.shape[1:3], source.backend.BUDGET)
     if images.shape[0] <= batch:
         return source.backend.rescore(images, table, network)
     out = np.empty((len(table), OUTPUTS), np.float32)

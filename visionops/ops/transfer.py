@@ -28,8 +28,7 @@ def to_device(x: Any, *, like: Any = None) -> Any:
     elif source.on_gpu:
         return x
     else:
-        stream = Stream(runtime.current_device(), 0)
-        template = Operand(None, DeviceView(0, (0,), (0,), source.view.dtype, stream), "numba")
+        template = _current_gpu(source.view.dtype)
     if source.on_gpu:
         if (source.library, source.place) != (template.library, template.place):
             raise ValueError(
@@ -48,13 +47,18 @@ def to_device(x: Any, *, like: Any = None) -> Any:
 def stack_on_device(images: Sequence[NDArray[Any]]) -> Any:
     """Stack host arrays of one shape and dtype on the current GPU, through pinned memory."""
     runtime, shape, dtype = cuda_module("runtime"), (len(images), *images[0].shape), images[0].dtype
-    stream = Stream(runtime.current_device(), 0)
-    result = Operand(None, DeviceView(0, (0,), (0,), dtype, stream), "numba").empty(shape, dtype)
-    with runtime.Work(stream) as work:
+    result = _current_gpu(dtype).empty(shape, dtype)
+    with runtime.Work(result.view.stream) as work:
         staged = work.pinned(len(images) * images[0].nbytes).view(dtype).reshape(shape)
         work.write(result.view.pointer, np.stack(images, out=staged))
         work.wait()
     return result.array
+
+
+def _current_gpu(dtype: np.dtype[Any]) -> Operand:
+    """Return a template for Numba arrays on the current device's default stream."""
+    stream = Stream(cuda_module("runtime").current_device(), 0)
+    return Operand(None, DeviceView(0, (0,), (0,), dtype, stream), "numba")
 
 
 def to_host(x: Any) -> NDArray[Any]:

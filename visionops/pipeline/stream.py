@@ -19,7 +19,7 @@ from visionops.pipeline.items import Result
 
 def detect_files(
     inputs: sources.Inputs,
-    model: Model | Detector | sources.FilePath = DEFAULT_PEOPLE,
+    model: Model | Detector | arguments.FilePath = DEFAULT_PEOPLE,
     *,
     device: str = "cpu",
     scheduler: str | None = None,

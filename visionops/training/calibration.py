@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from visionops import boxes, evaluation
 from visionops.detection.detector import Detector
 from visionops.detection.refining import halvings
-from visionops.detections import Detections
+from visionops.detections import Detections, best_first
 from visionops.evaluation import IGNORED, TRUE
 from visionops.examples import Example
 from visionops.io.datasets import load_pixels
@@ -35,18 +35,15 @@ def calibrated(model: Model, examples: Sequence[Example], run: Run) -> tuple[Mod
         results.append(found := detector.detect(run.move(load_pixels(example)))[: 100 + 10 * len(example.boxes_xyxy)])
         margins.append(_margins(found))
         verdicts.append(evaluation.match(found.boxes_xyxy.astype(np.float64), *evaluation.truth(example), [0.5])[0])
-    margin, verdict = np.concatenate(margins), np.concatenate(verdicts)
+    verdict = np.concatenate(verdicts)
+    counted = verdict != IGNORED
+    right = verdict[counted] == TRUE
     if model.second_stage:
         smallness = [halvings(found.boxes_xyxy, model) for found in results]
-        penalty = _size_penalty(
-            margin[verdict != IGNORED],
-            np.concatenate(smallness)[verdict != IGNORED],
-            verdict[verdict != IGNORED] == TRUE,
-        )
+        penalty = _size_penalty(np.concatenate(margins)[counted], np.concatenate(smallness)[counted], right)
         model = dataclasses.replace(model, second_stage=dataclasses.replace(model.second_stage, size_penalty=penalty))
         margins = [part - penalty * small for part, small in zip(margins, smallness, strict=True)]
-        margin = np.concatenate(margins)
-    slope, offset = _platt(margin[verdict != IGNORED], verdict[verdict != IGNORED] == TRUE)
+    slope, offset = _platt(np.concatenate(margins)[counted], right)
 
     rescored = [
         Detections(found.boxes_xyxy, expit(slope * part + offset)) for found, part in zip(results, margins, strict=True)
@@ -68,8 +65,8 @@ def candidate_margin(first: Model, overlap: float, most: float, examples: Sequen
         found = nms(detector.detect(run.move(image))[: 100 + int(30 * most * scanned)], overlap, relative_to="union")
         true = example.boxes_xyxy[boxes.sizes(example.boxes_xyxy)[:, 1] >= first.min_height]
         near = boxes.iou(boxes.with_aspect(true, first.aspect), found.boxes_xyxy) > 0.45
-        reached.append(np.where(near, _margins(found), logit(_LOWEST)).max(axis=1, initial=logit(_LOWEST)))
         margins.append(_margins(found))
+        reached.append(np.where(near, margins[-1], logit(_LOWEST)).max(axis=1, initial=logit(_LOWEST)))
         pixels += scanned
     ranked = np.sort(np.concatenate(margins))[::-1]
     affordable = ranked[int(most * pixels)] if len(ranked) > most * pixels else logit(_LOWEST)
@@ -94,7 +91,7 @@ def _margins(found: Detections) -> NDArray[np.float64]:
 
 def _logistic(features: NDArray[Any], right: NDArray[Any]) -> tuple[NDArray[Any], float] | None:
     """Fit the detections that a threshold could choose between, with Platt's softened labels. Margins come first."""
-    order = np.argsort(-features[:, 0], kind="stable")[: 20 + 2 * np.count_nonzero(right)]
+    order = best_first(features[:, 0])[: 20 + 2 * np.count_nonzero(right)]
     features, right = features[order], right[order]
     hits, misses = np.count_nonzero(right), np.count_nonzero(~right)
     if not (hits and misses):

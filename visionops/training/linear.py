@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from visionops.detection.detector import Detector
+from visionops.detections import best_first
 from visionops.examples import Example
 from visionops.io.datasets import load_pixels
 from visionops.model import Model
@@ -76,7 +77,7 @@ def _drop_easy(model: Model, rows: NDArray[Any], start: int, stop: int, most: in
     """Keep the `most` hardest of the rows from `start` to `stop`, at the front. Return where they end."""
     if stop - start <= most:
         return stop
-    order = np.argsort(-(rows[start:stop] @ model.weights.ravel()), kind="stable")
+    order = best_first(rows[start:stop] @ model.weights.ravel())
     kept, dropped = order[:most], order[most:]
     for hole, row in zip(dropped[dropped < most], kept[kept >= most], strict=True):
         rows[start + hole] = rows[start + row]

@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visionops import arguments, pyramid, rules
-from visionops.arguments import Pair
+from visionops.arguments import FilePath, Pair
 from visionops.compat.opencv import ordering, small
 from visionops.compat.opencv.inputs import MAX_PADDING, WindowGrid, read_grid, read_image, read_rows
 from visionops.cpu.grouping import group
 from visionops.cpu.meanshift import group_by_density
 from visionops.detection.builtin import opencv_vector
 from visionops.io import opencv_models
-from visionops.io.opencv_models import FilePath
 from visionops.model import Model, window_grid
 from visionops.opencv_settings import Settings
 from visionops.ops.arrays import Operand, View

@@ -3,11 +3,10 @@
 import os
 from pathlib import Path
 
+from visionops.arguments import FilePath
 from visionops.examples import Example
 from visionops.io.annotations import coco, voc, yolo
 from visionops.io.annotations.labels import Category, choose
-
-FilePath = str | os.PathLike[str]
 
 
 def read_annotations(
