@@ -1,12 +1,13 @@
-"""Progress on stderr."""
+"""Progress on stderr. rich is imported on first use, so that importing visionops does not wait for it."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
-
-from rich import progress
-from rich.console import Console
+from typing import TYPE_CHECKING, TypeVar
 
 from visionops import arguments
+
+if TYPE_CHECKING:
+    from rich import progress
+    from rich.console import Console
 
 _Item = TypeVar("_Item")
 
@@ -15,6 +16,8 @@ class Progress:
     """A bar for each loop, and lines of text between them. One that is not `shown` prints nothing."""
 
     def __init__(self, shown: bool) -> None:
+        from rich.console import Console
+
         self._console = Console(stderr=True, quiet=not arguments.flag(shown, "progress"))
         self._bars: list[progress.Progress] = []
 
@@ -27,6 +30,8 @@ class Progress:
 
     def over(self, items: Sequence[_Item], title: str) -> Iterator[_Item]:
         """Yield `items`, counting each once it is done."""
+        from rich import progress
+
         bar = progress.Progress(
             progress.TextColumn("{task.description:<28}", markup=False),
             progress.BarColumn(),
@@ -46,7 +51,7 @@ class Progress:
         print_line(self._console, text)
 
 
-def print_line(console: Console, text: str) -> None:
+def print_line(console: "Console", text: str) -> None:
     """Print a line as it is."""
     console.print(printable(text), markup=False, emoji=False, highlight=False, soft_wrap=True)
 
