@@ -34,6 +34,7 @@ def main(folder):
         vo.resize(planes, (5, 5), channel_axis=0)
         vo.hog_blocks(planes, vo.HogSpec(bins=5), channel_axis=0)
         vo.score_windows(vo.hog_blocks(planes, channel_axis=0), model)
+        vo.Detector(model, min_height=400).detect(simulator.Array((600, 300, 3), dtype))
         source = operand(simulator.Array((1, 128, 64, 3), dtype), "images")
         rescore(source, source.view, np.ones((1, 6), np.int64), vo.load_model("people").second_stage.network)
     for dtype in ("bool", "int16", "float16", "float32", "float64"):

@@ -101,7 +101,7 @@ def _write(target, index, values, start, count):
 
 def replace_driver(runtime, launch):
     """Keep device memory on the host, and hand every launch to `launch`."""
-    from visionops.view import Pointer
+    from visionops.view import Pointer, Stream
 
     def allocate_items(work, items, dtype):
         work._allocations.append(allocate(items * np.dtype(dtype).itemsize))
@@ -121,6 +121,8 @@ def replace_driver(runtime, launch):
     work.__enter__, work.__exit__ = lambda self: self, lambda self, *exception: self._allocations.clear()
     work.allocate, work.clear, work.write, work.read = allocate_items, clear, write, read
     work.wait = work.follow = work.reserve = lambda self, *args: None
+    runtime._own_stream = lambda device: Stream(device, 0)
+    runtime.Kept.__exit__ = lambda self, *exception: None
     work.pinned = lambda self, size: np.empty(size, np.uint8)
     runtime.device_name = lambda: "Simulator"
     runtime.current_device = runtime.device_of = lambda *args: 0
@@ -194,6 +196,7 @@ def install():
         fsqrt_rn=np.sqrt,
         floorf=np.floor,
         fast_fdividef=np.divide,
+        saturatef=lambda value: np.fmin(np.fmax(value, np.float32(0)), np.float32(1)),
         floor=np.floor,
         dmul_rn=np.multiply,
         fma_rn=_exact_fma,
@@ -201,6 +204,7 @@ def install():
         umul64hi=_high_product,
     )
     kernelapi.FakeCUDAModule.fma = _fma
+    kernelapi.FakeCUDAModule.syncwarp = lambda module: None  # kernels use it only to steer the compiler
     kernelapi.FakeCUDAModule.shfl_xor_sync = _shuffle_xor
     kernel.swapped_cuda_module = lambda function, module: contextlib.nullcontext()
 
@@ -223,6 +227,8 @@ def install():
     from visionops.cuda import access, runtime
 
     access.read, access.write = _read, _write
+    access.rough_root, access.rough_inverse = np.sqrt, np.reciprocal
+    access.rough_inverse_root = lambda value: np.reciprocal(np.sqrt(value))
     access.pair_min, access.pair_max = _paired(np.minimum), _paired(np.maximum)
     runtime.cuda = _Cuda()
     runtime.device_function = lambda function: function

@@ -56,7 +56,7 @@ def test_every_window_may_be_a_hit(people):
 
 def pool_bytes():
     reserved = runtime.driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
-    return int(runtime.driver.cuMemPoolGetAttribute(runtime._pool(0), reserved)[1])
+    return sum(int(runtime.driver.cuMemPoolGetAttribute(runtime._pool(0, kept), reserved)[1]) for kept in (False, True))
 
 
 def test_changing_sizes_do_not_pile_up(fast_device, photo):

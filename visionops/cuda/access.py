@@ -1,6 +1,7 @@
-"""The only compiler extensions that the GPU kernels use. Memory speed needs them, and Numba has none.
+"""The only compiler extensions that the GPU kernels use. Speed needs them, and Numba has none.
 
-They load and store up to sixteen bytes at once, with conversion, and compare two halves of a word at once.
+They load and store up to sixteen bytes at once, with conversion, compare two halves of a word at once, and reach the
+hardware's roots and reciprocals.
 """
 
 from typing import Any
@@ -108,3 +109,16 @@ def _paired(name: str) -> Any:
 
 
 pair_min, pair_max = _paired("min"), _paired("max")
+
+
+def _rough(name: str) -> Any:
+    """One instruction, within two units in the last place. It takes a subnormal number for 0."""
+    emit = _instruction(f"{name}.approx.ftz.f32 $0, $1;", "=f,f", _F32)
+
+    def typer(typing_context: Any, value: Any) -> Any:
+        return types.float32(types.float32), lambda context, builder, signature, args: emit(builder, args[0])
+
+    return intrinsic(typer)
+
+
+rough_root, rough_inverse_root, rough_inverse = _rough("sqrt"), _rough("rsqrt"), _rough("rcp")

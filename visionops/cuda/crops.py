@@ -5,14 +5,16 @@ import numpy as np
 from visionops import frames, rules
 from visionops.arguments import Pair
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel
-from visionops.cuda.sampling import RUN_ITEMS, WEIGHT_ITEMS, blend, border_run, read_taps, taps, write_taps
+from visionops.cuda.sampling import MOST_REACH, Run, border_run, most_taps, new_table, run_at, sample, taps, write_run
 from visionops.cuda.scalars import float32, int32, uint32
 from visionops.pyramid import Table
 from visionops.view import Pointer
 
 frame_at = device_function(frames.frame_at)
+_most_taps = device_function(most_taps)
 
 _THREADS = 128
+_RUN = 4
 
 
 @kernel
@@ -28,7 +30,22 @@ def _plan(
             column = rows + columns - 1 - index if frame.mirrored else index - rows
             place, source, level = frame.left + column, source_columns, frame.level_columns
         run = taps(border_run(place, level, rules.EDGE)[0], source, level, rules.AREA)
-        write_taps(runs, weights, crop * (rows + columns) + index, run)
+        reach = max(_most_taps(source_rows, frame.level_rows), _most_taps(source_columns, frame.level_columns), 2)
+        reach = reach if reach <= min(MOST_REACH, source_rows, source_columns) else 0
+        write_run(runs, weights, crop * (rows + columns) + index, run, reach, source)
+
+
+@device_function
+def _grey(pixels: Items, image: int, row_items: int32, channels: int, down: Run, across: Run) -> float32:
+    if down.reach == 2:
+        red, green, blue = sample(pixels, image, row_items, channels, 2, down, across)
+    elif down.reach == 3:
+        red, green, blue = sample(pixels, image, row_items, channels, 3, down, across)
+    elif down.reach == 4:
+        red, green, blue = sample(pixels, image, row_items, channels, 4, down, across)
+    else:
+        red, green, blue = sample(pixels, image, row_items, channels, 0, down, across)
+    return cuda.fma((red - green) + (blue - green), float32(1 / 3), green)  # in the CPU's order
 
 
 @kernel
@@ -37,36 +54,34 @@ def _sample(
     table: Items,
     runs: Items,
     weights: Items,
-    source_rows: int,
-    source_columns: int,
+    image_items: int,
+    row_items: int32,
     rows: int32,
     columns: int32,
     channels: int32,
     out: Items,
 ) -> None:
-    """A thread makes one pixel."""
-    crop, index = cuda.blockIdx.x, cuda.blockIdx.y * _THREADS + cuda.threadIdx.x
-    if index < rows * columns:
-        row = int32(uint32(index) // uint32(columns))
-        down = read_taps(runs, weights, crop * (rows + columns) + row)
-        across = read_taps(runs, weights, crop * (rows + columns) + rows + index - row * columns)
-        row_items = source_columns * channels
-        at = (frame_at(table, crop).image * source_rows + down.first) * row_items + across.first * channels
-        grey = blend(pixels, at, row_items, channels, down, across)
-        if channels > 1:
-            red, green = grey, blend(pixels, at + 1, row_items, channels, down, across)
-            blue = blend(pixels, at + 2, row_items, channels, down, across)
-            grey = cuda.fma((red - green) + (blue - green), float32(1 / 3), green)  # in the CPU's order
-        out[crop * rows * columns + index] = int32(grey + float32(0.5))
+    """A thread makes four pixels of a column."""
+    crop, index = cuda.blockIdx.x, uint32(cuda.blockIdx.y * _THREADS + cuda.threadIdx.x)
+    top, column = int32(index // uint32(columns)) * _RUN, int32(index % uint32(columns))
+    image, entry = frame_at(table, crop).image * image_items, crop * (rows + columns)
+    across = run_at(runs, weights, entry + rows + column)
+    for row in range(top, min(top + _RUN, rows)):
+        down = run_at(runs, weights, entry + row)
+        if channels == 3:
+            grey = _grey(pixels, image, row_items, 3, down, across)
+        else:
+            grey = _grey(pixels, image, row_items, 1, down, across)
+        out[(crop * rows + row) * columns + column] = int32(grey + float32(0.5))
 
 
 def crops(work: Work, pixels: Pointer, image_shape: tuple[int, ...], table: Table, shape: Pair) -> Pointer:
     """Return a uint8 crop of packed (rows, columns, channels) images for each frame in `table`."""
-    count, sides, area = len(table), sum(shape), shape[0] * shape[1]
-    placed, sizes = work.upload(table), (*image_shape[:2], *shape)
-    tables = work.allocate(RUN_ITEMS * count * sides, np.int32), work.allocate(WEIGHT_ITEMS * count * sides, np.float32)
-    _plan.launch(work, (count, blocks_for(sides, _THREADS)), _THREADS, placed, *sizes, *tables)
-    out = work.allocate(count * area, np.uint8)
-    grid = (count, blocks_for(area, _THREADS))
-    _sample.launch(work, grid, _THREADS, pixels, placed, *tables, *sizes, image_shape[2], out)
+    count, sides, (rows, columns, channels) = len(table), sum(shape), image_shape
+    placed, runs = work.upload(table), new_table(work, count * sides)
+    _plan.launch(work, (count, blocks_for(sides, _THREADS)), _THREADS, placed, rows, columns, *shape, *runs)
+    out = work.allocate(count * shape[0] * shape[1], np.uint8)
+    grid = (count, blocks_for(blocks_for(shape[0], _RUN) * shape[1], _THREADS))
+    sizes = (rows * columns * channels, columns * channels, *shape, channels)
+    _sample.launch(work, grid, _THREADS, pixels, placed, *runs, *sizes, out)
     return out

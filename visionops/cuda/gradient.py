@@ -1,94 +1,113 @@
-"""From an image to the gradients of all its levels, in one launch. The levels themselves are never stored."""
+"""From an image to the gradients of all its levels, in one launch. Only much-shrunk levels are ever stored."""
 
-import math
+import functools
+from typing import Any
 
 import numpy as np
 
 from visionops import rules
-from visionops.cuda.layout import REGION_FIELDS, SAMPLED_COLUMNS, SAMPLED_ROWS, Layout, owner, piece_at, region_at
-from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel, libdevice
-from visionops.cuda.sampling import RUN_ITEMS, WEIGHT_ITEMS, blend, border_run, read_taps, tap_weight, taps, write_taps
+from visionops.cuda import access
+from visionops.cuda.layout import GRADIENT_COLUMNS, GRADIENT_ROWS, Layout, Tile, tile_at
+from visionops.cuda.runtime import Items, Work, cuda, device_function, kernel, libdevice
+from visionops.cuda.sampling import Colour, blend, run_at, sample
 from visionops.cuda.scalars import float32, int32, uint32
-from visionops.pyramid import PIECE_FIELDS, Grid
+from visionops.pyramid import Grid
 from visionops.view import Pointer
 
 arctangent = device_function(rules.arctangent)
 opencv_position = device_function(rules.position_finder(libdevice.fmaf_rn))
 
-_DIVISION_GUARD = float32(2.0**-52)
-_THREADS = 256
-_PLANE = SAMPLED_ROWS * SAMPLED_COLUMNS
+_DIVISION_GUARD, _TINY = float32(2.0**-52), float32(2.0**-100)
+_ROWS, _COLUMNS = GRADIENT_ROWS + 2, GRADIENT_COLUMNS + 2
+_PLANE = _ROWS * _COLUMNS
 _PLANES = 3 * _PLANE
-_ROW_STEP = _THREADS // SAMPLED_COLUMNS
+_BANDS = 2  # the threads that share a column
+_THREADS = _BANDS * _COLUMNS
+_SHRINKERS = _ROWS // 2  # the thread blocks that share a tile
 
 
 @kernel
-def _plan(
-    pieces: Items,
-    regions: Items,
-    rows: int,
-    columns: int,
-    resampling: int32,
-    border: int32,
+def _shrink(
+    pixels: Items,
+    tiles: Items,
+    last_tile: int,
     runs: Items,
     weights: Items,
+    image_items: int,
+    row_items: int,
+    channels: int32,
+    image_shrunk: int,
+    shrunk: Items,
 ) -> None:
-    """A thread works out the taps of one row or column of a piece, with a neighbour at each end."""
-    piece, region = piece_at(pieces, cuda.blockIdx.y), region_at(regions, cuda.blockIdx.y)
-    entry = cuda.blockIdx.x * _THREADS + cuda.threadIdx.x
-    if entry < region.rows + 2:
-        position, source, target = piece.top + entry - 1, rows, piece.level_rows
-    else:
-        position, source, target = piece.left + entry - region.rows - 3, columns, piece.level_columns
-    if entry < region.rows + region.columns + 4:
-        run = taps(border_run(position, target, border)[0], source, target, resampling)
-        write_taps(runs, weights, region.taps + entry, run)
-
-
-@device_function
-def _blend_two(pixels: Items, at: int, below: int, right: int, down: rules.Taps, across: rules.Taps) -> float32:
-    first = cuda.fma(down.tail, float32(pixels[at + below]), down.head * float32(pixels[at]))
-    second = cuda.fma(down.tail, float32(pixels[at + right + below]), down.head * float32(pixels[at + right]))
-    return cuda.fma(across.tail, second, across.head * first)
-
-
-@device_function
-def _blend_colour(
-    pixels: Items, at: int, row_items: int, down: rules.Taps, across: rules.Taps
-) -> tuple[float32, float32, float32]:
-    if down.length <= 2 and across.length <= 2:
-        below, right = row_items if down.length == 2 else 0, 3 if across.length == 2 else 0
-        return (
-            _blend_two(pixels, at, below, right, down, across),
-            _blend_two(pixels, at + 1, below, right, down, across),
-            _blend_two(pixels, at + 2, below, right, down, across),
-        )
-    a = b = c = float32(0)
-    for x in range(across.length):
-        p = q = r = float32(0)
-        item = at + 3 * x
-        for y in range(down.length):
-            weight = tap_weight(down, y)
-            p = cuda.fma(weight, float32(pixels[item]), p)
-            q = cuda.fma(weight, float32(pixels[item + 1]), q)
-            r = cuda.fma(weight, float32(pixels[item + 2]), r)
-            item += row_items
-        weight = tap_weight(across, x)
-        a, b, c = cuda.fma(weight, p, a), cuda.fma(weight, q, b), cuda.fma(weight, r, c)
-    return a, b, c
+    """A thread makes one channel of two pixels. In one thread block, such a tile would outlast all the others."""
+    tile = tile_at(tiles, last_tile - uint32(cuda.blockIdx.x) // _SHRINKERS)
+    # The next tile makes the rim that they share.
+    rows = tile.rows + 2 if tile.rows <= GRADIENT_ROWS else GRADIENT_ROWS
+    columns = tile.columns + 2 if tile.columns <= GRADIENT_COLUMNS else GRADIENT_COLUMNS
+    item = cuda.threadIdx.x
+    x = int32(uint32(item) // uint32(3)) if channels == 3 else item
+    if x < columns:
+        across = run_at(runs, weights, tile.column_taps + x)
+        origin = cuda.blockIdx.y * image_items + (across.first - x) * channels + item
+        for y in range(cuda.blockIdx.x & (_SHRINKERS - 1), rows, _SHRINKERS):
+            down = run_at(runs, weights, tile.row_taps + y)
+            pixel = cuda.blockIdx.y * image_shrunk + tile.shrunk + y * (tile.pitch + 2)
+            value = blend(pixels, origin + down.first * row_items, row_items, channels, down, across)
+            shrunk[pixel * channels + item] = value
 
 
 @device_function
 def _tone(value: float32, rounded: bool, gamma: bool) -> float32:
     if rounded:
         value = libdevice.floorf(value + float32(0.5))
-    return libdevice.fsqrt_rn(value) if gamma else value
+    if not gamma:
+        return value
+    # A correctly rounded root. The library's takes these steps too, but branches for values that no pixel has.
+    inverse = access.rough_inverse_root(max(value, _TINY))
+    root = value * inverse
+    return cuda.fma(cuda.fma(-root, root, value), inverse * float32(0.5), root)
 
 
 @device_function
-def _difference(tile: Items, at: int) -> tuple[float32, float32, float32]:
-    dx = tile[uint32(at + 1)] - tile[uint32(at - 1)]
-    dy = tile[uint32(at + SAMPLED_COLUMNS)] - tile[uint32(at - SAMPLED_COLUMNS)]
+def _stored(shrunk: Items, pixel: int, channels: int) -> Colour:
+    at, skip = pixel * channels, channels // 3
+    return shrunk[at], shrunk[at + skip], shrunk[at + 2 * skip]
+
+
+@device_function
+def _fill_column(source: Any, tile: Tile, x: int32, band: int32, channels: int, reach: int, planes: Items) -> None:
+    pixels, image, row_items, runs, weights, shrunk, image_shrunk, rounded, gamma = source
+    across = run_at(runs, weights, tile.column_taps + x)
+    y, stop = int32(band * (_ROWS // _BANDS)), int32(min((band + 1) * (_ROWS // _BANDS), tile.rows + 2))
+    while y < stop:
+        if reach:
+            values = sample(pixels, image, row_items, channels, reach, run_at(runs, weights, tile.row_taps + y), across)
+        else:
+            values = _stored(shrunk, image_shrunk + tile.shrunk + y * (tile.pitch + 2) + x, channels)
+        for channel in range(channels):
+            planes[uint32(y * _COLUMNS + x) + channel * _PLANE] = _tone(values[channel], rounded, gamma)
+        y = int32(y + 1)
+
+
+@device_function
+def _fill(source: Any, tile: Tile, x: int32, band: int32, channels: int, planes: Items) -> None:
+    reach = run_at(source[3], source[4], tile.row_taps).reach
+    if reach == 2:
+        _fill_column(source, tile, x, band, channels, 2, planes)
+    elif reach == 3:
+        _fill_column(source, tile, x, band, channels, 3, planes)
+    elif reach == 4:
+        _fill_column(source, tile, x, band, channels, 4, planes)
+    elif reach == 1:
+        _fill_column(source, tile, x, band, channels, 1, planes)
+    else:
+        _fill_column(source, tile, x, band, channels, 0, planes)
+
+
+@device_function
+def _difference(planes: Items, above: int) -> tuple[float32, float32, float32]:
+    dx = planes[above + _COLUMNS + 1] - planes[above + _COLUMNS - 1]
+    dy = planes[above + 2 * _COLUMNS] - planes[above]
     # These products cannot be fused: rounding each, as OpenCV does, decides which channel is strongest.
     return dx, dy, libdevice.fmul_rn(dx, dx) + libdevice.fmul_rn(dy, dy)
 
@@ -101,7 +120,7 @@ def _position(dx: float32, dy: float32, period: float32, turn: float32, exact: b
         position = position - period if position >= period else position
     else:
         across, down = abs(dx), abs(dy)
-        angle = arctangent(libdevice.fast_fdividef(min(across, down), max(across, down) + _DIVISION_GUARD))
+        angle = arctangent(min(across, down) * access.rough_inverse(max(across, down) + _DIVISION_GUARD))
         angle = float32(0.25) - angle if down > across else angle
         angle = float32(0.5) - angle if dx < float32(0) else angle
         position = (period - angle * turn if dy < float32(0) else angle * turn) - float32(0.5)
@@ -113,14 +132,14 @@ def _position(dx: float32, dy: float32, period: float32, turn: float32, exact: b
 @kernel
 def _gradients(
     pixels: Items,
-    pieces: Items,
-    regions: Items,
-    count: int32,
+    tiles: Items,
     runs: Items,
     weights: Items,
     image_items: int,
-    row_items: int,
-    colour: bool,
+    row_items: int32,
+    channels: int32,
+    image_shrunk: int,
+    shrunk: Items,
     rounded: bool,
     gamma: bool,
     period: float32,
@@ -128,76 +147,58 @@ def _gradients(
     exact: bool,
     scale: float32,
     image_pixels: int,
-    magnitudes: Items,
-    positions: Items,
+    out: Items,
 ) -> None:
-    """A thread block resamples one tile into shared memory; a thread owns every fourth row of a column."""
-    tile = cuda.shared.array(_PLANES, float32)
+    """A thread block resamples one tile into shared memory; a thread owns half a column."""
+    planes, pair = cuda.shared.array(_PLANES, float32), cuda.local.array(2, float32)
     # Small levels have the most taps a pixel, so they start first.
-    number = cuda.gridDim.x - 1 - cuda.blockIdx.x
-    index = owner(regions, REGION_FIELDS, count, number, 0)
-    piece, region = piece_at(pieces, index), region_at(regions, index)
-    number = uint32(number - region.gradient_tile)
-    tiles_across = uint32(uint32(region.columns + SAMPLED_COLUMNS - 3) // uint32(SAMPLED_COLUMNS - 2))
-    top = int32(number // tiles_across * (SAMPLED_ROWS - 2))
-    x, first_y = (int32(cuda.threadIdx.x & (SAMPLED_COLUMNS - 1)), int32(uint32(cuda.threadIdx.x) // SAMPLED_COLUMNS))
-    column = int32(number % tiles_across * (SAMPLED_COLUMNS - 2) + x)
-    rows = int32(min(SAMPLED_ROWS, region.rows + 2 - top))
-
-    if column < region.columns + 2:
-        across = read_taps(runs, weights, region.taps + region.rows + 2 + column)
-        origin = cuda.blockIdx.y * image_items + across.first * (3 if colour else 1)
-        y = first_y
-        while y < rows:
-            down = read_taps(runs, weights, region.taps + top + y)
-            at, place = origin + down.first * row_items, uint32(y * SAMPLED_COLUMNS + x)
-            if colour:
-                a, b, c = _blend_colour(pixels, at, row_items, down, across)
-                tile[place] = _tone(a, rounded, gamma)
-                tile[place + _PLANE] = _tone(b, rounded, gamma)
-                tile[place + 2 * _PLANE] = _tone(c, rounded, gamma)
-            else:
-                tile[place] = _tone(blend(pixels, at, row_items, 1, down, across), rounded, gamma)
-            y = int32(y + _ROW_STEP)
+    tile, image = tile_at(tiles, cuda.gridDim.x - 1 - cuda.blockIdx.x), cuda.blockIdx.y
+    x, band = int32(cuda.threadIdx.x & (_COLUMNS - 1)), int32(uint32(cuda.threadIdx.x) // _COLUMNS)
+    source = (pixels, image * image_items, row_items, runs, weights, shrunk, image * image_shrunk, rounded, gamma)
+    if x < tile.columns + 2:
+        if channels == 3:
+            _fill(source, tile, x, band, 3, planes)
+        else:
+            _fill(source, tile, x, band, 1, planes)
     cuda.syncthreads()
 
-    if x >= SAMPLED_COLUMNS - 2 or column >= region.columns:
+    if x >= min(tile.columns, GRADIENT_COLUMNS):
         return
-    late = piece.left + column >= piece.tie_column
-    y = first_y
-    out = cuda.blockIdx.y * image_pixels + region.pixel + (top + y) * region.columns + column
-    while y < int32(rows - 2):
-        centre = int32((y + 1) * SAMPLED_COLUMNS + x + 1)
-        dx, dy, energy = _difference(tile, centre)
-        if colour:
+    late, top = x >= int32(tile.tie_column), band * (GRADIENT_ROWS // _BANDS)
+    at = 2 * (image * image_pixels + tile.pixel + top * tile.pitch + x)
+    above = uint32(top * _COLUMNS + x + 1)
+    stop = uint32(min(top + GRADIENT_ROWS // _BANDS, tile.rows) * _COLUMNS)
+    while above < stop:
+        dx, dy, energy = _difference(planes, above)
+        if channels == 3:
             for channel in range(1, 3):
-                other_dx, other_dy, other = _difference(tile, centre + channel * _PLANE)
+                other_dx, other_dy, other = _difference(planes, above + channel * _PLANE)
                 if (other > energy) | (late & (other == energy)):
                     dx, dy, energy = other_dx, other_dy, other
-        magnitudes[out] = math.sqrt(energy)
-        positions[out] = _position(dx, dy, period, turn, exact, scale)
-        out += _ROW_STEP * region.columns
-        y = int32(y + _ROW_STEP)
+        pair[0], pair[1] = access.rough_root(energy), _position(dx, dy, period, turn, exact, scale)
+        access.write(out, at, pair, 0, 2)
+        at, above = at + 2 * tile.pitch, uint32(above + _COLUMNS)
 
 
-def gradients(
-    work: Work, pixels: Pointer, images: int, channels: int, grid: Grid, layout: Layout, table: Pointer
-) -> tuple[Pointer, Pointer]:
-    """Return the magnitude and the position among the bins for each pixel of the grid's pieces."""
-    regions = table.after(layout.pieces * PIECE_FIELDS)
-    runs = work.allocate(RUN_ITEMS * layout.taps, np.int32)
-    weights = work.allocate(WEIGHT_ITEMS * layout.taps, np.float32)
-    blocks = (blocks_for(layout.longest, _THREADS), layout.pieces)
-    _plan.launch(work, blocks, _THREADS, table, regions, *grid.image_shape, *grid.sampling, runs, weights)
+_gradients.most_registers = 56  # as many thread blocks as shared memory allows
 
-    magnitudes = work.allocate(2 * images * layout.pixels, np.float32)
-    positions = magnitudes.after(images * layout.pixels)
-    spec, (rows, columns) = grid.spec, grid.image_shape
-    tables = (table, regions, layout.pieces, runs, weights)
-    source = (rows * columns * channels, columns * channels, channels == 3)
-    rounded = grid.sampling.resampling == rules.OPENCV_LINEAR
+
+def gradients(work: Work, pixels: Pointer, images: int, channels: int, layout: Layout) -> Pointer:
+    """Return a pair for each pixel of the grid's pieces: its magnitude, and its position among the bins."""
+    sizes, (rows, columns) = layout.sizes, layout.grid.image_shape
+    out = work.allocate(2 * images * sizes.pixels, np.float32)
+    shrunk = work.allocate(images * sizes.shrunk * channels, np.float32) if sizes.shrunk else out
+    source = (*layout.taps, rows * columns * channels, columns * channels, channels, sizes.shrunk, shrunk)
+    if sizes.shrunk:
+        blocks, threads = (sizes.shrunk_tiles * _SHRINKERS, images), _COLUMNS * channels
+        _shrink.launch(work, blocks, threads, pixels, layout.tiles, sizes.gradient_tiles - 1, *source)
+    args = (pixels, layout.tiles, *source, *_arithmetic(layout.grid), sizes.pixels, out)
+    _gradients.launch(work, (sizes.gradient_tiles, images), _THREADS, *args)
+    return out
+
+
+@functools.lru_cache(maxsize=64)
+def _arithmetic(grid: Grid) -> tuple[Any, ...]:
+    spec, rounded = grid.spec, grid.sampling.resampling == rules.OPENCV_LINEAR
     turn = spec.bins * (1.0 if spec.signed else 2.0)
-    arithmetic = (rounded, spec.gamma, float(spec.bins), turn, rules.rounding_shows(spec), rules.bin_scale(spec))
-    args = (pixels, *tables, *source, *arithmetic, layout.pixels, magnitudes, positions)
-    _gradients.launch(work, (layout.gradient_tiles, images), _THREADS, *args)
-    return magnitudes, positions
+    return rounded, spec.gamma, float(spec.bins), turn, rules.rounding_shows(spec), rules.bin_scale(spec)

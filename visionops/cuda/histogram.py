@@ -7,14 +7,15 @@ the planes that scoring reads.
 import math
 
 from visionops import rules
+from visionops.cuda import access
 from visionops.cuda.layout import GENERAL_THREADS, REGION_FIELDS, TILE_COLUMNS, TILE_ROWS, owner, piece_at, region_at
-from visionops.cuda.runtime import Items, cuda, device_function, kernel
+from visionops.cuda.runtime import Items, cuda, device_function, kernel, libdevice
 from visionops.cuda.scalars import float32, int32, uint32
 
 TUNED_THREADS = 128
 _BINS, _LENGTH = 9, 36
-_CELL_ROW = _BINS * TUNED_THREADS  # the sums that all columns hold for one cell row
-_SUMS = 4 * _CELL_ROW
+_ENDING = 2 * _BINS  # a column has so many sums for the block row that is starting, and then for the one that is ending
+_QUADS = TUNED_THREADS // 4
 _PITCH = _LENGTH + 1  # odd, so that a thread a block meets no bank conflict
 _BLOCK_VALUES = TILE_ROWS * TILE_COLUMNS * _PITCH
 _REACH = 12  # the pixels of a block that feed one cell, along either axis
@@ -26,12 +27,15 @@ _EPSILON, _RENORM_EPSILON = float32(rules.NORM_EPSILON), float32(rules.RENORM_EP
 
 @device_function
 def _normalise(values: Items, start: int, step: int, length: int, norm: int, clip: float32) -> None:
-    squared = norm == rules.L2_HYS or norm == rules.L2
     total = float32(0)
-    for i in range(length):
-        value = values[start + i * step]
-        total += value * value if squared else value
-    scale = float32(1) / ((float32(math.sqrt(total)) if squared else total) + _EPSILON * float32(length))
+    if norm == rules.L2_HYS or norm == rules.L2:
+        for i in range(length):
+            total += values[start + i * step] * values[start + i * step]
+        total = float32(math.sqrt(total))
+    else:
+        for i in range(length):
+            total += values[start + i * step]
+    scale = float32(1) / (total + _EPSILON * float32(length))
     if norm == rules.L2_HYS:
         total = float32(0)
         for i in range(length):
@@ -41,26 +45,38 @@ def _normalise(values: Items, start: int, step: int, length: int, norm: int, cli
             total += value * value
         scale = float32(1) / (float32(math.sqrt(total)) + _RENORM_EPSILON)
     for i in range(length):
-        value = values[start + i * step] * scale
-        values[start + i * step] = float32(math.sqrt(value)) if norm == rules.L1_SQRT else value
+        values[start + i * step] *= scale
+    if norm == rules.L1_SQRT:
+        for i in range(length):
+            values[start + i * step] = access.rough_root(values[start + i * step])
 
 
 @device_function
-def _bank(column: int) -> uint32:
-    """Rotate each 32 columns a little further, so that threads four columns apart use different banks."""
-    return uint32((column & ~31) | ((column + (column >> 5)) & 31))
+def _vote(sums: Items, pairs: Items, y: int, down: Items) -> None:
+    """Add to all bins, most of them nothing, since registers cannot be indexed and shared memory is slower."""
+    strength, position = pairs[2 * y], pairs[2 * y + 1]
+    # A block's first four rows miss its lower cells, and its last four miss the upper ones.
+    either = _ENDING if y < 4 else _BINS
+    first, second, third = strength * down[y, 0], strength * down[y, 1], strength * down[y, 2]
+    before, wrapped = float32(1), libdevice.saturatef(position - float32(_BINS - 1))
+    for slot in range(_BINS):
+        past = libdevice.saturatef(position - float32(slot))
+        share, before = before - past if slot else (before - past) + wrapped, past
+        sums[slot] += first * share
+        sums[either + slot] += second * share
+        sums[_ENDING + _BINS + slot] += third * share
 
 
 @device_function
-def _vote(sums: Items, at: int, after: int, lower: float32, upper: float32, weight: float32) -> None:
-    first, second = sums[uint32(at)], sums[uint32(after)]
-    sums[uint32(at)], sums[uint32(after)] = first + lower * weight, second + upper * weight
+def _vote_and_fetch(sums: Items, pairs: Items, y: int, down: Items, gradients: Items, coming: int, more: bool) -> None:
+    _vote(sums, pairs, y, down)
+    if more:
+        access.read(gradients, coming, pairs, 2 * y, 2)
 
 
 @kernel
 def tuned_blocks(
-    magnitudes: Items,
-    positions: Items,
+    gradients: Items,
     pieces: Items,
     regions: Items,
     count: int32,
@@ -80,8 +96,12 @@ def tuned_blocks(
     A thread owns a pixel column and sums eight rows at a time for the two block rows that cover them. When a block
     row is complete, each lane sums twelve columns into one cell.
     """
-    sums = cuda.shared.array(_SUMS, float32)
+    lines = cuda.shared.array((2, _ENDING, _QUADS, 4), float32, alignment=16)
     blocks = cuda.shared.array(_BLOCK_VALUES, float32)
+    down = cuda.shared.array((8, 4), float32, alignment=16)
+    across = cuda.shared.array((2, _REACH), float32, alignment=16)
+    sums, pairs = cuda.local.array(_LENGTH, float32), cuda.local.array(16, float32)
+    factors = cuda.local.array(_REACH, float32)
     thread = int32(cuda.threadIdx.x)
     index = owner(regions, REGION_FIELDS, count, cuda.blockIdx.x, 1)
     piece, region = piece_at(pieces, index), region_at(regions, index)
@@ -98,66 +118,68 @@ def tuned_blocks(
     if rows == 0 or columns == 0:
         return
 
-    lane, warp = int32(thread & 31), int32(thread >> 5)
-    down = cuda.local.array(32, float32)
-    across = cuda.local.array(_REACH, float32)
-    banks = cuda.local.array(_REACH, uint32)
-    for i in range(32):
-        down[i] = weights[i]
-    for i in range(_REACH):
-        across[i] = weights[32 + (lane & 1) * 20 + i]
-        banks[i] = _bank(4 * lane + i)
-    mine = _bank(thread)
-    for i in range(_LENGTH):
-        sums[uint32(i * TUNED_THREADS + mine)] = 0
-
+    if thread < 8:
+        down[thread, 0], down[thread, 2] = weights[thread], weights[24 + thread]
+        down[thread, 1] = weights[(8 if thread < 4 else 16) + thread]
+    if thread < _REACH:
+        across[0, thread], across[1, thread] = weights[32 + thread], weights[52 + thread]
+    lane, warp, voting = uint32(thread & 31), int32(thread >> 5), thread < 8 * columns + 8
     top, left = (uint32(8 * first_row) // uint32(phases_down), uint32(8 * first_column) // uint32(phases_across))
-    read = cuda.blockIdx.y * image_pixels + region.pixel + int32(top) * region.columns + int32(left) + thread
-    strengths, angles = cuda.local.array(8, float32), cuda.local.array(8, float32)
-    for band in range(rows + 1):
-        starting = int32((band & 1) * 2 * _CELL_ROW + mine)
-        ending = int32((~band & 1) * 2 * _CELL_ROW + mine)
-        if thread < 8 * columns + 8:
-            for y in range(8):
-                strengths[y], angles[y] = magnitudes[read], positions[read]
-                read += region.columns
-            for y in range(8):
-                slot = int32(angles[y])
-                upper = strengths[y] * (angles[y] - float32(slot))
-                lower = strengths[y] - upper
-                at = int32(slot * TUNED_THREADS)
-                after = int32(0 if slot == _BINS - 1 else at + TUNED_THREADS)
-                _vote(sums, starting + at, starting + after, lower, upper, down[y])
-                _vote(sums, ending + _CELL_ROW + at, ending + _CELL_ROW + after, lower, upper, down[24 + y])
-                # A block's first four rows miss its lower cells, and its last four miss the upper ones.
-                if y < 4:
-                    _vote(sums, ending + at, ending + after, lower, upper, down[8 + y])
-                else:
-                    _vote(sums, starting + _CELL_ROW + at, starting + _CELL_ROW + after, lower, upper, down[16 + y])
+    read = 2 * (cuda.blockIdx.y * image_pixels + region.pixel + int32(top) * region.columns + int32(left) + thread)
+    pitch = 2 * region.columns
+    for i in range(_LENGTH):
+        sums[i] = 0
+    for y in range(8):
+        access.read(gradients, (read if voting else 0) + y * pitch, pairs, 2 * y, 2)
+    cuda.syncthreads()
+
+    band = int32(0)
+    while band <= rows:
+        turn, more = uint32(band & 1), band < rows  # two sets of lines spare a second barrier
+        if voting:
+            read += 8 * pitch
+            for i in range(_ENDING):
+                sums[_ENDING + i], sums[i] = sums[i], 0
+            # Spelt out: the compiler would not unroll a loop this long, and the arrays would leave the registers.
+            _vote_and_fetch(sums, pairs, 0, down, gradients, read, more)
+            _vote_and_fetch(sums, pairs, 1, down, gradients, read + pitch, more)
+            _vote_and_fetch(sums, pairs, 2, down, gradients, read + 2 * pitch, more)
+            _vote_and_fetch(sums, pairs, 3, down, gradients, read + 3 * pitch, more)
+            _vote_and_fetch(sums, pairs, 4, down, gradients, read + 4 * pitch, more)
+            _vote_and_fetch(sums, pairs, 5, down, gradients, read + 5 * pitch, more)
+            _vote_and_fetch(sums, pairs, 6, down, gradients, read + 6 * pitch, more)
+            _vote_and_fetch(sums, pairs, 7, down, gradients, read + 7 * pitch, more)
+            for i in range(_ENDING):
+                lines[turn, i, uint32(thread) >> 2, thread & 3] = sums[_ENDING + i]
         cuda.syncthreads()
         if band > 0 and lane < 2 * columns:
-            write = int32(((band - 1) * TILE_COLUMNS + (lane >> 1)) * _PITCH + (lane & 1) * _BINS)
+            write = int32(((band - 1) * TILE_COLUMNS + int32(lane >> 1)) * _PITCH + int32(lane & 1) * _BINS)
             line = warp  # a cell row and a bin
-            while line < 2 * _BINS:
-                start = int32(ending - mine + line * TUNED_THREADS)
+            for i in range(_REACH):
+                factors[i] = across[lane & 1, i]
+            while line < _ENDING:
                 total = float32(0)
                 for i in range(_REACH):
-                    total += across[i] * sums[uint32(start + banks[i])]
+                    total += factors[i] * lines[turn, uint32(line), lane + uint32(i // 4), i % 4]
                 blocks[uint32(write + line + (_BINS if line >= _BINS else 0))] = total
                 line = int32(line + 4)
-        cuda.syncthreads()
-        for i in range(2 * _BINS):
-            sums[uint32(ending + i * TUNED_THREADS)] = 0
+        band = int32(band + 1)
+    cuda.syncthreads()
 
     corner = cuda.blockIdx.y * image_blocks + piece.offset + first_row * piece.row_pitch + first_column
     row, column = int32(thread >> 4), int32(thread & 15)
     if row < rows and column < columns:
-        start = int32((row * TILE_COLUMNS + column) * _PITCH)
-        _normalise(blocks, uint32(start), 1, _LENGTH, norm, clip)
+        start = uint32((row * TILE_COLUMNS + column) * _PITCH)
+        for i in range(_LENGTH):
+            sums[i] = blocks[start + uint32(i)]
+        _normalise(sums, 0, 1, _LENGTH, norm, clip)
         if block_step == 1:
             place = corner + row * phases_down * piece.row_pitch + column * phases_across
             for i in range(_LENGTH):
-                out[place + i * value_step] = blocks[uint32(start + i)]
+                out[place + i * value_step] = sums[i]
+        else:
+            for i in range(_LENGTH):
+                blocks[start + uint32(i)] = sums[i]
     if block_step == 1:
         return
     # In the public layout a block's values are adjacent, so threads take values rather than blocks.
@@ -183,8 +205,7 @@ def _general_block(pieces: Items, regions: Items, count: int, tile: int) -> tupl
 
 @kernel
 def general_cells(
-    magnitudes: Items,
-    positions: Items,
+    gradients: Items,
     pieces: Items,
     regions: Items,
     count: int32,
@@ -203,7 +224,7 @@ def general_cells(
     bins: int32,
 ) -> None:
     """A thread gathers one cell of one block of any geometry, 32 bins at a time."""
-    sums = cuda.shared.array(_PASS_SUMS, float32)
+    sums, pair = cuda.shared.array(_PASS_SUMS, float32), cuda.local.array(2, float32)
     tile, cell = divmod(cuda.blockIdx.x, cell_rows * cell_columns)
     index, row, column = _general_block(pieces, regions, count, tile)
     piece, region = piece_at(pieces, index), region_at(regions, index)
@@ -230,9 +251,9 @@ def general_cells(
         for y in range(top, bottom):
             read, row_weight = corner + y * region.columns, weights[down + y]
             for x in range(left, right):
-                strength = magnitudes[read + x] * (row_weight * weights[across + x])
-                slot = int32(positions[read + x])
-                upper = strength * (positions[read + x] - float32(slot))
+                access.read(gradients, 2 * (read + x), pair, 0, 2)
+                strength, slot = pair[0] * (row_weight * weights[across + x]), int32(pair[1])
+                upper = strength * (pair[1] - float32(slot))
                 at, after = int32(slot - first), int32((0 if slot == bins - 1 else slot + 1) - first)
                 if 0 <= at < some:
                     sums[uint32(at * GENERAL_THREADS + thread)] += strength - upper

@@ -5,7 +5,7 @@ import numpy as np
 from visionops import rules
 from visionops.cuda.copy import contiguous
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, kernel
-from visionops.cuda.sampling import RUN_ITEMS, WEIGHT_ITEMS, blend, read_taps, taps, write_taps
+from visionops.cuda.sampling import blend, new_table, run_at, taps, write_run
 from visionops.cuda.scalars import float32, int32, int64, uint64
 from visionops.view import DeviceView
 
@@ -17,9 +17,9 @@ def _plan(source_rows: int, source_columns: int, rows: int, columns: int, runs: 
     """A thread works out the taps of one row or column."""
     entry = cuda.blockIdx.x * _THREADS + cuda.threadIdx.x
     if entry < rows:
-        write_taps(runs, weights, entry, taps(entry, source_rows, rows, rules.AREA))
+        write_run(runs, weights, entry, taps(entry, source_rows, rows, rules.AREA), 0, source_rows)
     elif entry < rows + columns:
-        write_taps(runs, weights, entry, taps(entry - rows, source_columns, columns, rules.AREA))
+        write_run(runs, weights, entry, taps(entry - rows, source_columns, columns, rules.AREA), 0, source_columns)
 
 
 @kernel
@@ -42,8 +42,8 @@ def _resize(
         return
     line = int64(uint64(index) // uint64(columns))
     image = int64(uint64(line) // uint64(rows))
-    down = read_taps(runs, weights, line - image * rows)
-    across = read_taps(runs, weights, rows + index - line * columns)
+    down = run_at(runs, weights, line - image * rows)
+    across = run_at(runs, weights, rows + index - line * columns)
     row_items = source_columns * channels
     at = (image * source_rows + down.first) * row_items + across.first * channels
     for channel in range(channels):
@@ -59,7 +59,7 @@ def resize(images: DeviceView, out: DeviceView) -> None:
     real = np.result_type(images.dtype, np.float32)
     with Work(images.stream) as work:
         entries = rows + columns
-        tables = work.allocate(RUN_ITEMS * entries, np.int32), work.allocate(WEIGHT_ITEMS * entries, real)
+        tables = new_table(work, entries, real)
         _plan.launch(work, (blocks_for(entries, _THREADS), 1), _THREADS, *sizes, *tables)
         rounded = images.dtype.kind == "u"
         args = (contiguous(work, images), *tables, *sizes, channels, count, rounded, out.pointer)

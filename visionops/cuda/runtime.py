@@ -5,9 +5,11 @@ handling costs more for each launch than most of these kernels take to run.
 """
 
 import contextlib
+import ctypes
 import functools
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,17 +32,19 @@ try:
 except ImportError as error:
     raise ImportError(f"visionops needs numba-cuda for the GPU ({error}): {_INSTALL}") from error
 
-__all__ = ["Items", "Work", "carray", "cuda", "device_function", "intrinsic", "kernel", "libdevice"]
+__all__ = ["Items", "Kept", "Work", "carray", "cuda", "device_function", "intrinsic", "kernel", "libdevice"]
 
 Items = Any  # inside a kernel: a pointer, indexed by item
 
 POOL_BYTES = 1 << 30  # freed workspace beyond this goes back to the driver
 ASYNCHRONOUS_BYTES = 64 << 10  # the driver takes an upload up to this size without waiting for the stream
+LANDING_BYTES = 64 << 10  # a download up to this size goes through pinned memory, which halves its latency
 
 _NO_MEMORY = "the GPU is out of memory; free some, or use smaller images"
 
 _reserved: set[int] = set()
 _staging = threading.local()
+_landings: list[tuple[int, NDArray[np.uint8]]] = []  # those not in use, each with its address
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -74,14 +78,17 @@ def _start() -> None:
 
 
 @functools.cache
-def _context(device: int) -> Any:
+def _context(device: int) -> int:
     _start()
-    return _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(device))))
+    return int(_checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(device)))))
 
 
 @functools.cache
-def _pool(device: int) -> Any:
-    """A stream-ordered pool of our own, so that the host program's keeps its settings."""
+def _pool(device: int, kept: bool) -> Any:
+    """A stream-ordered pool of our own, so that the host program's keeps its settings.
+
+    Tables that are kept have a second one, where they cannot split the room that a scan needs in one piece.
+    """
     properties = driver.CUmemPoolProps()
     properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
@@ -90,6 +97,17 @@ def _pool(device: int) -> Any:
     threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
     _checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(POOL_BYTES)))
     return pool
+
+
+@functools.cache
+def _own_stream(device: int) -> Stream:
+    with Work(Stream(device, 0)):
+        return Stream(device, int(_checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))))
+
+
+def _new_landing() -> tuple[int, NDArray[np.uint8]]:
+    address = int(_checked(driver.cuMemHostAlloc(LANDING_BYTES, driver.CU_MEMHOSTALLOC_PORTABLE)))
+    return address, np.frombuffer((ctypes.c_uint8 * LANDING_BYTES).from_address(address), np.uint8)
 
 
 @functools.cache
@@ -153,23 +171,31 @@ def import_dlpack(array: Any) -> tuple[dict[str, Any], Any]:
 class Work:
     """A run of work on one stream. Memory allocated within the ``with`` block is freed, in order, at its end."""
 
+    _kept = False
+
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
         self._allocations: list[Any] = []
 
     def __enter__(self) -> "Work":
-        _checked(driver.cuCtxPushCurrent(_context(self.stream.device)))
+        context = _context(self.stream.device)
+        self._pushed = int(driver.cuCtxGetCurrent()[1] or 0) != context
+        if self._pushed:
+            _checked(driver.cuCtxPushCurrent(context))
         return self
 
     def __exit__(self, *exception: object) -> None:
         for allocation in self._allocations:
             driver.cuMemFreeAsync(allocation, self.stream.handle)
-        driver.cuCtxPopCurrent()
+        if self._pushed:
+            driver.cuCtxPopCurrent()
 
     def allocate(self, items: int, dtype: DTypeLike) -> Pointer:
         kind = np.dtype(dtype)
-        size = max(items * kind.itemsize, 1)
-        allocation = _checked(driver.cuMemAllocFromPoolAsync(size, _pool(self.stream.device), self.stream.handle))
+        device, handle = self.stream
+        allocation = _checked(
+            driver.cuMemAllocFromPoolAsync(items * kind.itemsize or 1, _pool(device, self._kept), handle)
+        )
         self._allocations.append(allocation)
         return Pointer(int(allocation), kind)
 
@@ -204,11 +230,23 @@ class Work:
 
     def read(self, source: Pointer, items: int) -> NDArray[Any]:
         """Wait for the stream, and return a host copy."""
-        array = np.empty(items, source.dtype)
-        target = array.__array_interface__["data"][0]
-        _checked(driver.cuMemcpyDtoHAsync(target, source.address, array.nbytes, self.stream.handle))
-        self.wait()
+        size = items * source.dtype.itemsize
+        if size > LANDING_BYTES:
+            array = np.empty(items, source.dtype)
+            self._download(array.__array_interface__["data"][0], source, size)
+            return array
+        try:
+            landing = _landings.pop()
+        except IndexError:
+            landing = _new_landing()
+        self._download(landing[0], source, size)
+        array = landing[1][:size].view(source.dtype).copy()
+        _landings.append(landing)
         return array
+
+    def _download(self, target: int, source: Pointer, size: int) -> None:
+        _checked(driver.cuMemcpyDtoHAsync(target, source.address, size, self.stream.handle))
+        self.wait()
 
     def wait(self) -> None:
         """Block until the stream is idle."""
@@ -222,6 +260,31 @@ class Work:
             _checked(driver.cuStreamWaitEvent(self.stream.handle, event, 0))
         finally:
             driver.cuEventDestroy(event)
+
+
+class Kept(Work):
+    """Makes tables that are ready for any stream at the end of the ``with`` block, and last as long as this object.
+
+    Whoever uses them must hold this object until that work has finished.
+    """
+
+    _kept = True
+
+    def __init__(self, device: int) -> None:
+        super().__init__(_own_stream(device))
+
+    def __exit__(self, *exception: object) -> None:
+        weakref.finalize(self, _free, self.stream, self._allocations).atexit = False
+        self._allocations = []
+        try:
+            self.wait()
+        finally:
+            super().__exit__()
+
+
+def _free(stream: Stream, allocations: list[Any]) -> None:
+    with contextlib.suppress(RuntimeError), Work(stream) as work:  # a forked child has no context
+        work._allocations = allocations
 
 
 def device_function(function: Callable[..., Any]) -> Any:

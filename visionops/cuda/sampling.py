@@ -1,52 +1,125 @@
 """Resampling on the GPU. Taps are worked out once for each row and column, and kept in a table.
 
 The CPU sums the same taps in the same order, since one rounding can change which colour channel wins.
+
+A loop over a run of taps costs several times its arithmetic. So short runs are padded with zero weights to a common
+length, their *reach*, for which the sum is written out. A reach of 0 stands for runs of any length.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from visionops import rules
-from visionops.cuda.runtime import Items, cuda, device_function
-from visionops.cuda.scalars import int32
+from visionops.cuda.runtime import Items, Work, cuda, device_function
+from visionops.cuda.scalars import float32, int32, int64, uint8, uint32
+from visionops.view import Pointer
 
 border_run = device_function(rules.border_run)
 taps = device_function(rules.taps)
 
-RUN_ITEMS = 2  # first and length, as int32
-WEIGHT_ITEMS = 3  # head, middle and tail
+MOST_REACH = 4
+_RUN_ITEMS = 4  # one is spare, which makes an entry's address a shift
+_LIFT, _SECOND_LIFT = float32(2.0**100), float32(2.0**49)  # they undo `_unconverted`, and change no rounding
+
+Colour = tuple[float32, float32, float32]
+
+
+class Run(NamedTuple):
+    """An entry of the table."""
+
+    first: int32
+    length: int32
+    reach: int32
+    weights: tuple[Any, Any, Any, Any]  # one for each tap or, at a reach of 0, for the head, the middle and the tail
+
+
+def most_taps(source: Any, target: Any) -> Any:
+    """Return the longest run of area resampling, for numbers or for arrays."""
+    return source // target + 2 * (source % target != 0)
+
+
+def new_table(work: Work, entries: int, real: Any = np.float32) -> tuple[Pointer, Pointer]:
+    """Return room for the integers and for the weights."""
+    return work.allocate(_RUN_ITEMS * entries, np.int32), work.allocate(MOST_REACH * entries, real)
 
 
 @device_function
-def write_taps(runs: Items, weights: Items, entry: int, run: rules.Taps) -> None:
-    runs[RUN_ITEMS * entry] = run.first
-    runs[RUN_ITEMS * entry + 1] = run.length
-    weights[WEIGHT_ITEMS * entry] = run.head
-    weights[WEIGHT_ITEMS * entry + 1] = run.middle
-    # With no weight on the tail of a single tap, two taps can be summed without a test.
-    weights[WEIGHT_ITEMS * entry + 2] = run.tail if run.length > 1 else 0.0
+def write_run(runs: Items, weights: Items, entry: int, run: rules.Taps, reach: int, source: int) -> None:
+    """Padding goes before the taps where it would pass the end of the `source` samples."""
+    first = min(run.first, source - reach)
+    runs[_RUN_ITEMS * entry], runs[_RUN_ITEMS * entry + 1], runs[_RUN_ITEMS * entry + 2] = first, run.length, reach
+    length = run.length if reach else 3
+    for slot in range(MOST_REACH):
+        tap = first + slot - run.first
+        weight = run.head if tap == 0 else run.tail if tap == length - 1 else run.middle
+        weights[MOST_REACH * entry + slot] = weight if 0 <= tap < length else 0.0
 
 
 @device_function
-def read_taps(runs: Items, weights: Items, entry: int) -> rules.Taps:
-    i, j = RUN_ITEMS * entry, WEIGHT_ITEMS * entry
-    return rules.Taps(runs[i], runs[i + 1], weights[j], weights[j + 1], weights[j + 2])
+def run_at(runs: Items, weights: Items, entry: int) -> Run:
+    i, j = _RUN_ITEMS * entry, MOST_REACH * entry
+    return Run(runs[i], runs[i + 1], runs[i + 2], (weights[j], weights[j + 1], weights[j + 2], weights[j + 3]))
 
 
 @device_function
-def tap_weight(run: rules.Taps, tap: int) -> Any:
-    if tap == 0:
-        return run.head
-    return run.tail if tap == int32(run.length - 1) else run.middle
+def _long_column(pixels: Items, at: int, row_items: int, down: Run) -> Any:
+    head, middle, tail, _ = down.weights
+    real = type(head)
+    total, left = cuda.fma(head, real(pixels[at]), real(0)), down.length
+    while left > 2:
+        at, left = at + row_items, int32(left - 1)
+        total = cuda.fma(middle, real(pixels[at]), total)
+    return cuda.fma(tail, real(pixels[at + row_items]), total) if left > 1 else total
 
 
 @device_function
-def blend(pixels: Items, at: int, row_items: int, skip: int, down: rules.Taps, across: rules.Taps) -> Any:
-    """Return one channel of an output pixel, whose first tap is item `at`; pixels are `skip` items apart."""
-    real = type(down.head)
-    total = real(0)
-    for x in range(across.length):
-        column = real(0)
-        for y in range(down.length):
-            column = cuda.fma(tap_weight(down, y), real(pixels[at + y * row_items + x * skip]), column)
-        total = cuda.fma(tap_weight(across, x), column, total)
+def blend(pixels: Items, at: int, row_items: int, skip: int, down: Run, across: Run) -> Any:
+    """Return one channel of a pixel, at a reach of 0. Its first tap is item `at`, and pixels are `skip` items apart."""
+    weight, middle, tail, _ = across.weights
+    total, left = type(weight)(0), across.length
+    while left > 0:
+        total = cuda.fma(weight, _long_column(pixels, at, row_items, down), total)
+        at, left = at + skip, int32(left - 1)
+        weight = tail if left == 1 else middle
     return total
+
+
+@device_function
+def _short_column(pixels: Items, at: int, row_items: int, reach: int, down: Run) -> float32:
+    lift = _LIFT if isinstance(pixels[at], uint8) else float32(1)
+    total = down.weights[0] * lift * _unconverted(pixels[at])
+    for y in range(1, reach):
+        total = cuda.fma(down.weights[y] * lift, _unconverted(pixels[at + y * row_items]), total)
+    return total
+
+
+@device_function
+def _unconverted(pixel: Any) -> float32:
+    """Converting a byte is slow, but as they are its bits make a float32 of 2**-149 times its value."""
+    return uint32(pixel).view(float32) if isinstance(pixel, uint8) else float32(pixel)
+
+
+@device_function
+def _channel(pixels: Items, at: int, row_items: int, skip: int, reach: int, down: Run, across: Run) -> float32:
+    if reach == 0:
+        return blend(pixels, at, row_items, skip, down, across)
+    if reach == 1:
+        return float32(pixels[at])
+    lift = _SECOND_LIFT if isinstance(pixels[at], uint8) else float32(1)
+    total = across.weights[0] * lift * _short_column(pixels, at, row_items, reach, down)
+    for x in range(1, reach):
+        column = _short_column(pixels, at + x * skip, row_items, reach, down)
+        total = cuda.fma(across.weights[x] * lift, column, total)
+    return total
+
+
+@device_function
+def sample(pixels: Items, image: int, row_items: int32, channels: int, reach: int, down: Run, across: Run) -> Colour:
+    """Return a pixel of the image that starts at item `image`. `channels` and `reach` must be constants."""
+    at = image + across.first * channels + int64(uint32(down.first) * uint32(row_items))
+    first = _channel(pixels, at, row_items, channels, reach, down, across)
+    if channels == 1:
+        return first, first, first
+    second = _channel(pixels, at + 1, row_items, channels, reach, down, across)
+    return first, second, _channel(pixels, at + 2, row_items, channels, reach, down, across)

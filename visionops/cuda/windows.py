@@ -7,17 +7,20 @@ window. The second adds up a window's rows, and so never reads the positions at 
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from visionops import pyramid
-from visionops.cuda import hits
+from visionops.arguments import Pair
+from visionops.cuda import hits, products
 from visionops.cuda.copy import copy
+from visionops.cuda.groups import WARP
 from visionops.cuda.layout import owner
+from visionops.cuda.products import ITEMS, OUTPUTS, RESULTS, SIDE
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel
-from visionops.cuda.scalars import float32, int32, uint32
+from visionops.cuda.scalars import float32, int32
 from visionops.model import Model
 from visionops.pyramid import SWEEP_FIELDS, Windows
 from visionops.view import DeviceView, Pointer, contiguous_strides
@@ -25,63 +28,38 @@ from visionops.view import DeviceView, Pointer, contiguous_strides
 sweep_at = device_function(pyramid.sweep_at)
 
 _THREADS = 128
-_ROWS = 16  # of a window, summed by one thread
-_SIDE = 4  # positions a thread, so that each weight read from shared memory is used four times
-_TOTALS = _ROWS * _SIDE
-_STAGE = 256  # weights a row held in shared memory at a time
+
+
+class Scorer(NamedTuple):
+    """A model and its windows, with their tables on the device."""
+
+    model: Model
+    windows: Windows
+    matrix: products.Matrix
+    sweeps: Pointer
 
 
 @kernel
 def _row_products(
-    planes: Items, plane: int, weights: Items, rows: int32, columns: int32, length: int32, dilation: int32, out: Items
+    planes: Items, plane: int, terms: Items, weights: Items, depth: int32, count: int, rows: int32, out: Items
 ) -> None:
-    """A thread takes four positions and sixteen rows of the window."""
-    staged = cuda.shared.array((_STAGE, _ROWS), float32, alignment=16)
-    totals = cuda.local.array(_TOTALS, float32)
-    values, coming = cuda.local.array(_SIDE, float32), cuda.local.array(_SIDE, float32)
-    starts = cuda.local.array(_SIDE, np.int64)
-    thread = cuda.threadIdx.x
-    first = cuda.blockIdx.x * _SIDE * _THREADS + thread
-    last = plane - 1 - (columns - 1) * dilation  # no window starts later
-    for side in range(_SIDE):
-        starts[side] = min(first + side * _THREADS, last)
-        coming[side] = planes[starts[side]]
-    for i in range(_TOTALS):
-        totals[i] = 0
+    """The outputs are the rows of the window, and the items are the first `count` positions."""
+    results = cuda.local.array(RESULTS, float32)
+    first = cuda.blockIdx.x * ITEMS + (cuda.threadIdx.x & (WARP - 1))
+    room = int32(min(count - first, ITEMS))
+    products.multiply((planes, first, room, False), plane, terms, weights, depth, results)
+    for i in range(RESULTS):
+        row, step = products.output_of(i // SIDE), i % SIDE * WARP
+        if row < rows and step < room:
+            out[row * plane + first + step] = results[i]
 
-    depth = int32(columns * length)
-    offset, column = 0, int32(0)
-    for done in range(0, depth, _STAGE):
-        some = int32(min(_STAGE, depth - done))
-        cuda.syncthreads()
-        for i in range(thread, some * _ROWS, _THREADS):
-            staged[uint32(i) // _ROWS, i & (_ROWS - 1)] = weights[(cuda.blockIdx.y * depth + done) * _ROWS + i]
-        cuda.syncthreads()
-        for k in range(some):
-            # Columns are innermost, since neighbouring ones share cache lines.
-            column = int32(column + 1)
-            offset += dilation
-            if column == columns:
-                column = int32(0)
-                offset = offset + plane - columns * dilation if done + k + 1 < depth else 0
-            for side in range(_SIDE):
-                values[side] = coming[side]
-                coming[side] = planes[starts[side] + offset]
-            for row in range(_ROWS):
-                weight = staged[uint32(k), row]
-                for side in range(_SIDE):
-                    totals[row * _SIDE + side] += weight * values[side]
 
-    for row in range(_ROWS):
-        if cuda.blockIdx.y * _ROWS + row < rows:
-            for side in range(_SIDE):
-                if first + side * _THREADS <= last:
-                    out[(cuda.blockIdx.y * _ROWS + row) * plane + first + side * _THREADS] = totals[row * _SIDE + side]
+_row_products.most_registers = products.MOST_REGISTERS
 
 
 @kernel
 def _margins(
-    products: Items,
+    sums: Items,
     plane: int,
     sweeps: Items,
     count: int32,
@@ -111,7 +89,7 @@ def _margins(
     at = image * image_blocks + sweep.offset + row * step_rows * sweep.row_pitch + column * step_columns
     margin = float32(0)
     for i in range(rows):
-        margin += products[at + i * (plane + dilation * sweep.row_pitch)]
+        margin += sums[at + i * (plane + dilation * sweep.row_pitch)]
     margin += bias
     if dense:
         floats[number] = margin
@@ -119,40 +97,40 @@ def _margins(
         hits.append(words, floats, capacity, first_key + image * image_keys + window, margin)
 
 
+def scorer(work: Work, model: Model, windows: Windows) -> Scorer:
+    """Queue the upload of what scoring needs."""
+    value, column, weights = _terms(model)
+    matrix = products.matrix(work, value, column * windows.spacing.dilation[1], weights)
+    return Scorer(model, windows, matrix, work.upload(windows.sweeps))
+
+
 @functools.lru_cache(maxsize=64)
-def _packed_weights(model: Model) -> NDArray[np.float32]:
-    """Order the weights by sixteen rows, value, column and row."""
+def _terms(model: Model) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float32]]:
+    """Columns are innermost, since neighbouring ones share cache lines."""
     rows, columns, length = model.weights.shape
-    padded = np.pad(model.weights, ((0, -rows % _ROWS), (0, 0), (0, 0)))
-    return padded.reshape(-1, _ROWS, columns, length).transpose(0, 3, 2, 1).ravel()
+    padded = np.pad(model.weights, ((0, -rows % OUTPUTS), (0, 0), (0, 0)))
+    weights = padded.reshape(-1, OUTPUTS, columns, length).transpose(0, 3, 2, 1).reshape(-1, length * columns, OUTPUTS)
+    return *np.divmod(np.arange(length * columns), columns), weights
 
 
-def _score(outer: Work, planes: Pointer, images: int, model: Model, windows: Windows, target: tuple[Any, ...]) -> None:
-    rows, columns, length = model.weights.shape
-    step, dilation = windows.spacing
+def _score(work: Work, planes: Pointer, images: int, scorer: Scorer, target: tuple[Any, ...]) -> None:
+    model, windows, matrix, sweeps = scorer
+    (rows, columns, _), (step, dilation) = model.weights.shape, windows.spacing
     plane, total = images * windows.blocks, images * windows.count
-    with Work(outer.stream) as work:
-        weights = work.upload(_packed_weights(model))
-        products = work.allocate(rows * plane, np.float32)
-        grid = (blocks_for(plane, _SIDE * _THREADS), blocks_for(rows, _ROWS))
-        _row_products.launch(work, grid, _THREADS, planes, plane, weights, rows, columns, length, dilation[1], products)
-        layout = (work.upload(windows.sweeps), len(windows.sweeps), windows.blocks, windows.count, total)
-        args = (products, plane, *layout, rows, *step, dilation[0], model.bias, *target)
-        _margins.launch(work, (blocks_for(total, _THREADS), 1), _THREADS, *args)
+    count = plane - (columns - 1) * dilation[1]  # no window starts later
+    sums = work.allocate(rows * plane, np.float32)
+    grid = (blocks_for(count, ITEMS), blocks_for(rows, OUTPUTS))
+    _row_products.launch(work, grid, products.THREADS, planes, plane, *matrix, count, rows, sums)
+    layout = (sweeps, len(windows.sweeps), windows.blocks, windows.count, total)
+    args = (sums, plane, *layout, rows, *step, dilation[0], model.bias, *target)
+    _margins.launch(work, (blocks_for(total, _THREADS), 1), _THREADS, *args)
 
 
 def append_hits(
-    work: Work,
-    planes: Pointer,
-    images: int,
-    model: Model,
-    windows: Windows,
-    threshold: float,
-    found: hits.HitList,
-    keys: tuple[int, int],
+    work: Work, planes: Pointer, images: int, scorer: Scorer, threshold: float, found: hits.HitList, keys: Pair
 ) -> None:
-    """Append the hits among `windows`. `keys` are the first window's key, and the step from image to image."""
-    _score(work, planes, images, model, windows, (False, *found, threshold, *keys))
+    """Append the hits among the windows. `keys` are the first window's key, and the step from image to image."""
+    _score(work, planes, images, scorer, (False, *found, threshold, *keys))
 
 
 def _planes(work: Work, blocks: DeviceView) -> Pointer:
@@ -167,7 +145,7 @@ def score_windows(blocks: DeviceView, model: Model, windows: Windows, out: Devic
     unused = Pointer(0, np.dtype(np.int64))
     with Work(blocks.stream) as work:
         target = (True, unused, out.pointer, 0, 0.0, 0, 0)
-        _score(work, _planes(work, blocks), math.prod(blocks.shape[:-3]), model, windows, target)
+        _score(work, _planes(work, blocks), math.prod(blocks.shape[:-3]), scorer(work, model, windows), target)
 
 
 def detect_windows(
@@ -177,7 +155,7 @@ def detect_windows(
 
     def run(found: hits.HitList) -> None:
         with Work(blocks.stream) as work:
-            images = math.prod(blocks.shape[:-3])
-            append_hits(work, _planes(work, blocks), images, model, windows, threshold, found, (0, windows.count))
+            images, tables = math.prod(blocks.shape[:-3]), scorer(work, model, windows)
+            append_hits(work, _planes(work, blocks), images, tables, threshold, found, (0, windows.count))
 
     return hits.collect(blocks.stream, run)[:2]
