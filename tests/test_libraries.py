@@ -136,13 +136,15 @@ def test_out_from_another_library_and_stream(torch, cupy, crop):
 @needs_gpu
 @pytest.mark.parametrize("name", ["people", "opencv-people"])
 def test_threads_on_their_own_streams(torch, photo, name):
-    detector, crops = vo.Detector(vo.load_model(name), threshold=0.1), [photo[:, 30 * i :].copy() for i in range(8)]
+    """There are more sizes than the GPU keeps tables for, so some are dropped while in use."""
+    detector = vo.Detector(vo.load_model(name), threshold=0.1)
+    crops = [photo[:, 6 * i :].copy() for i in range(40)]
     expected = [detector.detect(vo.to_device(crop)) for crop in crops]
 
-    def run(index):
+    def run(first):
         with torch.cuda.stream(torch.cuda.Stream()):
-            image = torch.tensor(crops[index], device="cuda")
-            return all(detector.detect(image) == expected[index] for _ in range(30))
+            images = {index: torch.tensor(crops[index], device="cuda") for index in range(first, 40, 8)}
+            return all(detector.detect(images[index]) == expected[index] for index in sorted([*images] * 2) * 4)
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(run, range(8)))

@@ -7,7 +7,7 @@ import pytest
 from tests.support import ROOT, run_python
 
 # These work in float64 on purpose: tap positions, pixels whose scaling must round once, and sums of any size.
-MAY_USE_FLOAT64 = ("crops._plan", "gradient._plan", "resize._plan", "pixels._convert", "cell_blocks._normalise_cells")
+MAY_USE_FLOAT64 = ("crops._plan", "layout._plan", "resize._plan", "pixels._convert", "cell_blocks._normalise_cells")
 
 
 @pytest.fixture(scope="module")

@@ -65,17 +65,32 @@ def test_tiles_for_many_threads_change_no_bit(rng, monkeypatch, sampling):
     assert_array_equal(margins, [margins[0]] * 4)
 
 
+def area_margins(images, levels, model, padding):
+    resized = [vo.resize(image.astype(np.float32), shape, channel_axis=-1) for image in images for shape in levels]
+    blocks = [reference.hog_blocks(level, model.spec, padding, "edge") for level in resized]
+    return np.concatenate([reference.score_windows(own, model.weights, model.bias).ravel() for own in blocks])
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 def test_levels_that_shrink_many_times(device, rng, channels):
     images, model = rng.integers(0, 256, (2, 130, 150, channels), np.uint8), random_model(rng, (1, 1))
     levels = ((60, 70), (24, 24), (16, 17), (4, 70), (33, 5))
     if device.slow:
-        images, levels = images[:1, :30, :30], ((5, 5), (4, 4))
+        images, levels = images[:1, :30, :30], ((13, 11), (5, 5), (4, 4))
     (hits,) = every_window(device, images, levels, [model], (8, 8), (6, 6), NATIVE)
-    resized = [vo.resize(image.astype(np.float32), shape, channel_axis=-1) for image in images for shape in levels]
-    blocks = [reference.hog_blocks(level, model.spec, (6, 6), "edge") for level in resized]
-    expected = [reference.score_windows(own, model.weights, model.bias).ravel() for own in blocks]
-    assert_allclose(hits.margin, np.concatenate(expected), atol=SCORE_TOLERANCE, rtol=0)
+    assert_allclose(hits.margin, area_margins(images, levels, model, (6, 6)), atol=SCORE_TOLERANCE, rtol=0)
+
+
+@given(st.data())
+def test_any_area_pyramid(fast_device, data):
+    """Each length of a run of taps has its own code on the GPU, and levels may come in any order."""
+    sides = st.sampled_from([1, 2, 3, 4, 5, 29, 30, 31, 32, 61, 62, 63, 64, 93, 124, 186, 250])
+    size, *levels = data.draw(st.lists(st.tuples(sides, sides), min_size=2, max_size=4))
+    rng = np.random.default_rng(size)
+    images = rng.integers(0, 256, (2, *size, data.draw(st.sampled_from([1, 3]))), np.uint8)
+    given, model = images / 255 if data.draw(st.booleans()) else images, random_model(rng, (1, 1))
+    (hits,) = every_window(fast_device, given, tuple(levels), [model], (8, 8), (8, 8), NATIVE)
+    assert_allclose(hits.margin, area_margins(images, levels, model, (8, 8)), atol=SCORE_TOLERANCE, rtol=0)
 
 
 @given(st.data())

@@ -52,7 +52,7 @@ def shape(value: Any, itemsize: int) -> tuple[int, ...]:
 
 def real(value: Any, name: str, lowest: float = -math.inf, highest: float = math.inf) -> float:
     """Return `value` as a float within ``lowest..highest``, which NaN never is."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, numbers.Real)):
         raise TypeError(f"{name} must be a number, got {value!r}")
     number = float(value)
     if not lowest <= number <= highest:

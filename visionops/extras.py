@@ -15,3 +15,6 @@ def require(module: str, extra: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(f"{purpose} needs {module.partition('.')[0]} ({error}): {install_hint(extra)}") from error
+
+
+CUDA_HINT = install_hint("cuda12") + ', or ".[cuda13]" for a CUDA 13 driver'

@@ -1,5 +1,6 @@
 """A classifier over a window of HOG blocks."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
@@ -97,17 +98,17 @@ class Model:
         }
         return html_table(f"Model: {self.name}", rows.items())
 
-    @property
+    @functools.cached_property
     def window_blocks(self) -> Pair:
         """The window's size in blocks, as (rows, columns)."""
         return self.weights.shape[0], self.weights.shape[1]
 
-    @property
+    @functools.cached_property
     def window_shape(self) -> Pair:
         """The window's size in pixels, as (rows, columns)."""
         return self.spec.extent(self.window_blocks)
 
-    @property
+    @functools.cached_property
     def object_xyxy(self) -> tuple[float, float, float, float]:
         """`object_box`, or the whole window where there is none."""
         rows, columns = self.window_shape

@@ -153,7 +153,8 @@ def plan_scan(
         start = stop
     batch = 1 if len(chunks) > 1 else images_at_once(int(costs[-1]), image_shape, budget)
     counts = tuple(windows[:, -1].tolist())
-    return Plan(tuple(chunks), batch, stride, counts, level, pieces[:, 2:4], windows[:, :-1], fits[..., 1])
+    tables = map(np.ascontiguousarray, (level, pieces[:, 2:4], windows[:, :-1], fits[..., 1]))
+    return Plan(tuple(chunks), batch, stride, counts, *tables)
 
 
 def _chunk(grid: Grid, spacing: Spacing, fits: Table, starts: Table) -> Chunk:

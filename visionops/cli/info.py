@@ -42,8 +42,7 @@ def gpu_state() -> str:
     """Name the GPU after running a kernel on it, or else say what stands in the way."""
     version = driver_version()
     if version is None:
-        hint = extras.install_hint("cuda12") + ', or ".[cuda13]" for a CUDA 13 driver'
-        return f"none: no NVIDIA driver was found. With an NVIDIA card, install its driver, and {hint}"
+        return f"none: no NVIDIA driver was found. With an NVIDIA card, install its driver, and {extras.CUDA_HINT}"
     driver = f"a driver for CUDA {version[0]}.{version[1]}"
     if version[0] < 12:
         return f"not usable, with {driver}: update it to CUDA 12 or later, and {extras.install_hint('cuda12')}"

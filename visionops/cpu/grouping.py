@@ -25,16 +25,10 @@ def group(
     keys = np.empty((count, 3), np.int64)
     _file(rectangles, epsilon, keys)
     order = np.lexsort(keys.T[::-1])
-    sums, best = np.zeros((count, 5), np.int64), np.full(count, -np.inf)
-    parents, run_ends = np.arange(count), np.arange(1, count + 1)
-    _join(rectangles, epsilon, keys.take(order, 0), order, np.zeros(_SEARCHES, np.int64), run_ends, parents)
-    _total(rectangles, scores, parents, sums, best)
-    large = sums[:, 4] > threshold
-    members = sums[large, 4]
-    means = np.rint(sums[large, :4].astype(real) * (1 / members.astype(real))[:, None]).astype(np.int64)
-    outer = np.empty(len(means), np.bool_)
-    _drop_nested(means, members, epsilon, outer)
-    return means[outer], best[large][outer], members[outer]
+    links, sums, best = np.empty((2, count), np.int64), np.zeros((count, 5), np.int64), np.empty(count)
+    _join(rectangles, epsilon, keys.take(order, 0), order, np.zeros(_SEARCHES, np.int64), links)
+    kept = _merge(rectangles, scores, threshold, epsilon, real is np.float32, links, sums, best)
+    return sums[:kept, :4], best[:kept], sums[:kept, 4]
 
 
 @helper
@@ -90,11 +84,14 @@ def _first_at_least(keys: Array, key: tuple[int, int, int], near: int) -> int:
 
 
 @routine
-def _join(rectangles: In, epsilon: float, keys: In, order: In, nears: Out, run_ends: Out, parents: Out) -> None:
+def _join(rectangles: In, epsilon: float, keys: In, order: In, nears: Out, links: Out) -> None:
     """Link each rectangle towards the first of its cluster.
 
     From each place in `order` to its end in `run_ends` all are in one cluster, so a dense one is stepped over.
     """
+    parents, run_ends = links[0], links[1]
+    for i in range(len(order)):
+        parents[i], run_ends[i] = i, i + 1
     for place in range(len(order) - 1, -1, -1):  # backwards, so that what it looks at has been joined already
         i = order[place]
         x, y, root, search = rectangles[i, 0], rectangles[i, 1], _root(parents, i), 0
@@ -120,27 +117,47 @@ def _join(rectangles: In, epsilon: float, keys: In, order: In, nears: Out, run_e
 
 
 @routine
-def _total(rectangles: In, scores: In, parents: Out, sums: Out, best: Out) -> None:
-    """Total each cluster at its first member: x, y, width, height and count."""
-    for i in range(len(parents)):
-        first = _root(parents, i)
+def _merge(
+    rectangles: In, scores: In, threshold: int, epsilon: float, single: bool, links: Out, sums: Out, best: Out
+) -> int:
+    """Return how many clusters are left. The first rows of `sums` hold their means and their numbers of members."""
+    for i in range(len(sums)):
+        first = _root(links[0], i)  # which is never later than i
         for field in range(4):
             sums[first, field] += rectangles[i, field]
         sums[first, 4] += 1
-        best[first] = max(best[first], scores[i])
+        best[first] = scores[i] if first == i else max(best[first], scores[i])
+    large = 0
+    for i in range(len(sums)):
+        members = sums[i, 4]
+        if members > threshold:
+            for field in range(4):
+                rough = np.float32(sums[i, field]) * (np.float32(1) / np.float32(members))
+                mean = np.float64(rough) if single else sums[i, field] * (1 / members)
+                sums[large, field] = np.rint(mean)
+            sums[large, 4], best[large] = members, best[i]
+            large += 1
+    kept, outer = 0, links[1]
+    for i in range(large):
+        outer[i] = _is_outer(sums, large, i, epsilon)
+    for i in range(large):
+        if outer[i]:
+            for field in range(5):
+                sums[kept, field] = sums[i, field]
+            best[kept] = best[i]
+            kept += 1
+    return kept
 
 
-@routine
-def _drop_nested(means: In, members: In, epsilon: float, outer: Out) -> None:
+@helper
+def _is_outer(means: Array, count: int, i: int, epsilon: float) -> bool:
     """A cluster goes if it lies within a slightly grown one that has more support, or has little of its own."""
-    for i in range(len(means)):
-        outer[i] = True
-        for j in range(len(means)):
-            if j != i and (members[j] > max(3, members[i]) or members[i] < 3):
-                within = True
-                for axis in range(2):
-                    slack, start = np.rint(means[j, axis + 2] * epsilon), means[i, axis] - means[j, axis]
-                    within &= start >= -slack and start + means[i, axis + 2] <= means[j, axis + 2] + slack
-                if within:
-                    outer[i] = False
-                    break
+    for j in range(count):
+        if j != i and (means[j, 4] > max(3, means[i, 4]) or means[i, 4] < 3):
+            within = True
+            for axis in range(2):
+                slack, start = np.rint(means[j, axis + 2] * epsilon), means[i, axis] - means[j, axis]
+                within &= start >= -slack and start + means[i, axis + 2] <= means[j, axis + 2] + slack
+            if within:
+                return False
+    return True

@@ -15,8 +15,8 @@ _LONGEST_MOVE = 1.0  # in box heights, or as a logarithm; training never asks fo
 def located(plan: Plan, model: int, indices: Table) -> Table:
     """Return a row each for the image, level, top and left of windows that a back end numbered, in rising order."""
     places = np.empty((4, len(indices)), np.int64)
-    tables = map(np.ascontiguousarray, (plan.firsts[model], plan.widths[model], plan.levels, plan.corners))
-    _located(np.ascontiguousarray(indices, np.int64), plan.counts[model], *tables, plan.stride, places)
+    tables = plan.firsts[model], plan.widths[model], plan.levels, plan.corners
+    _located(indices, plan.counts[model], *tables, plan.stride, places)
     return places
 
 
@@ -25,6 +25,20 @@ def on_objects(level: Table, top: Table, left: Table, scales: Array, object_xyxy
     boxes = np.empty((len(level), 4))
     _on_objects(*map(np.ascontiguousarray, (level, top, left, scales)), object_xyxy, boxes)
     return boxes
+
+
+def rectangles(level: Table, top: Table, left: Table, scales: Array, window_shape: Pair) -> Table:
+    """Return each window as OpenCV does: x, y, width and height, rounded. `scales` has one number for each level."""
+    out = np.empty((len(level), 4), np.int64)
+    _rectangles(level, top, left, scales, window_shape, out)
+    return out
+
+
+def visible(found: Table, weights: Array, image_shape: Pair) -> tuple[Array, Array]:
+    """Cut rectangles at the image's edges. Return those that are left, as int32, and their weights."""
+    out, kept = np.empty((len(found), 4), np.int32), np.empty(len(found))
+    count = _visible(*map(np.ascontiguousarray, (found, weights)), image_shape, out, kept)
+    return out[:count], kept[:count]
 
 
 def framed(
@@ -73,6 +87,26 @@ def _on_objects(level: In, top: In, left: In, scales: In, box: tuple[float, ...]
         across, down = scales[level[i], 0], scales[level[i], 1]
         out[i, 0], out[i, 2] = (left[i] + box[0]) * across, (left[i] + box[2]) * across
         out[i, 1], out[i, 3] = (top[i] + box[1]) * down, (top[i] + box[3]) * down
+
+
+@routine
+def _rectangles(level: In, top: In, left: In, scales: In, window_shape: Pair, out: Out) -> None:
+    for i in range(len(level)):
+        for field, length in enumerate((left[i], top[i], window_shape[1], window_shape[0])):
+            out[i, field] = np.rint(length * scales[level[i]])
+
+
+@routine
+def _visible(found: In, weights: In, image_shape: Pair, out: Out, kept: Out) -> int:
+    count = 0
+    for i in range(len(found)):
+        left, top = max(found[i, 0], 0), max(found[i, 1], 0)
+        right, bottom = min(found[i, 0] + found[i, 2], image_shape[1]), min(found[i, 1] + found[i, 3], image_shape[0])
+        if right > left and bottom > top:
+            out[count, 0], out[count, 1], out[count, 2], out[count, 3] = left, top, right - left, bottom - top
+            kept[count] = weights[i]
+            count += 1
+    return count
 
 
 @routine

@@ -6,28 +6,33 @@ from visionops.cpu.kernel import Array, In, Out, helper, routine
 
 _MOST_CELLS = 512  # along one axis
 _ENTRY_FIELDS = 3  # the box's number, its class, and the cell's next entry
+_GRID_FIELDS = 7  # left, top, cells a pixel across and down, rows, columns, and where its image's boxes end
 _Box = tuple[float, float, float, float]
 
 
-def suppress(boxes: Array, class_ids: Array, overlap: float, by_union: bool) -> Array:
-    """Return a mask of the boxes that no earlier kept box of their class overlaps by more than `overlap`."""
-    return _leaders(boxes, class_ids, overlap, by_union, False) == np.arange(len(boxes))
+def suppress(boxes: Array, class_ids: Array, overlap: float, by_union: bool, images: Array | None = None) -> Array:
+    """Return the indices of the boxes that no earlier kept box of their class overlaps by more than `overlap`.
+
+    Boxes of different `images`, which must be rising, do not meet.
+    """
+    images = np.zeros(len(boxes), np.int64) if images is None else images
+    return (_leaders(boxes, images, class_ids, overlap, by_union, False) == np.arange(len(boxes))).nonzero()[0]
 
 
-def leaders(boxes: Array, overlap: float) -> Array:
-    """Return, for each box, the first kept box whose IoU with it exceeds `overlap`. A kept box leads itself."""
-    return _leaders(boxes, np.zeros(len(boxes), np.int32), overlap, True, True)
+def leaders(boxes: Array, images: Array, overlap: float) -> Array:
+    """Return, for each box, the first kept box of its image with an IoU above `overlap`. A kept box leads itself."""
+    return _leaders(boxes, images, np.zeros(len(boxes), np.int32), overlap, True, True)
 
 
-def _leaders(boxes: Array, class_ids: Array, overlap: float, by_union: bool, first: bool) -> Array:
+def _leaders(boxes: Array, images: Array, class_ids: Array, overlap: float, by_union: bool, first: bool) -> Array:
     found = np.arange(len(boxes))
     if len(boxes) and overlap < 1:  # at 1 nothing is dropped, and the grid would fill with every box
-        boxes, grid = np.ascontiguousarray(boxes, np.float64), np.empty(4)
-        rows, columns, entries = _lay_grid(boxes, grid)
+        boxes, grids = np.ascontiguousarray(boxes, np.float64), np.empty((len(boxes), _GRID_FIELDS))
+        count, cells, entries = _lay_grids(boxes, images, grids)
         # Only the pages for the boxes that are kept get touched.
-        cells = np.full((rows, columns), -1, np.int64), np.empty((entries, _ENTRY_FIELDS), np.int64)
+        lists = np.empty(cells, np.int64), np.empty((entries, _ENTRY_FIELDS), np.int64)
         kept = np.empty((entries, 4))  # a copy for each entry, since its place among all boxes is rarely in the cache
-        _suppress(boxes, np.ascontiguousarray(class_ids), grid, overlap, by_union, first, *cells, kept, found)
+        _suppress(boxes, np.ascontiguousarray(class_ids), grids[:count], overlap, by_union, first, *lists, kept, found)
     return found
 
 
@@ -42,22 +47,29 @@ def _cell(grid: Array, x: float, y: float) -> tuple[int, int]:
 
 
 @routine
-def _lay_grid(boxes: In, grid: Out) -> tuple[int, int, int]:
-    """Write the grid's left, top, and cells a pixel across and down. Return its size, and all cells covered."""
-    for axis in range(2):
-        low, high, square = np.inf, -np.inf, 0.0
-        for i in range(len(boxes)):
-            low, high = min(low, boxes[i, axis]), max(high, boxes[i, axis + 2])
-            square += (boxes[i, axis + 2] - boxes[i, axis]) * (boxes[i, axis + 2] - boxes[i, axis])
-        # Cells of half the root mean square size keep the total linear, however uneven the boxes are.
-        size = max(np.sqrt(square / len(boxes)) / 2, (high - low) / min(_MOST_CELLS, len(boxes)), 1e-30)
-        grid[axis], grid[axis + 2] = low, 1 / size
-    rows = columns = entries = 0
-    for i in range(len(boxes)):
-        (top, left), (bottom, right) = _cell(grid, boxes[i, 0], boxes[i, 1]), _cell(grid, boxes[i, 2], boxes[i, 3])
-        rows, columns = max(rows, bottom + 1), max(columns, right + 1)
-        entries += (right - left + 1) * (bottom - top + 1)
-    return rows, columns, entries
+def _lay_grids(boxes: In, images: In, grids: Out) -> tuple[int, int, int]:
+    """Write a grid for each image. Return their number, and the most cells and entries that one needs."""
+    count = cells = most = start = 0
+    while start < len(boxes):
+        stop, grid = start + 1, grids[count]
+        while stop < len(boxes) and images[stop] == images[start]:
+            stop += 1
+        for axis in range(2):
+            low, high, square = np.inf, -np.inf, 0.0
+            for i in range(start, stop):
+                low, high = min(low, boxes[i, axis]), max(high, boxes[i, axis + 2])
+                square += (boxes[i, axis + 2] - boxes[i, axis]) * (boxes[i, axis + 2] - boxes[i, axis])
+            # Cells of half the root mean square size keep the total linear, however uneven the boxes are.
+            size = max(np.sqrt(square / (stop - start)) / 2, (high - low) / min(_MOST_CELLS, stop - start), 1e-30)
+            grid[axis], grid[axis + 2] = low, 1 / size
+        rows = columns = entries = 0
+        for i in range(start, stop):
+            (top, left), (bottom, right) = _cell(grid, boxes[i, 0], boxes[i, 1]), _cell(grid, boxes[i, 2], boxes[i, 3])
+            rows, columns = max(rows, bottom + 1), max(columns, right + 1)
+            entries += (right - left + 1) * (bottom - top + 1)
+        grid[4], grid[5], grid[6] = rows, columns, stop
+        count, cells, most, start = count + 1, max(cells, rows * columns), max(most, entries), stop
+    return count, cells, most
 
 
 @helper
@@ -71,7 +83,7 @@ def _overlaps(a: _Box, b: _Box, overlap: float, by_union: bool) -> bool:
 def _suppress(
     boxes: In,
     class_ids: In,
-    grid: In,
+    grids: In,
     overlap: float,
     by_union: bool,
     first: bool,
@@ -81,15 +93,22 @@ def _suppress(
     found: Out,
 ) -> None:
     """Each cell has a linked list of entries, which starts in `heads`."""
-    used = 0
+    image, stop, used, columns, grid = 0, 0, 0, 0, grids[0]
     for i in range(len(boxes)):
+        if i == stop:
+            grid = grids[image]
+            image, stop, used, columns = image + 1, int(grid[6]), 0, int(grid[5])
+            for cell in range(int(grid[4]) * columns):
+                heads[cell] = -1
         box, leader = _box_at(boxes, i), i
         (top, left), (bottom, right) = _cell(grid, box[0], box[1]), _cell(grid, box[2], box[3])
         across, covered = right - left + 1, (right - left + 1) * (bottom - top + 1)
         # A box that holds over half of another holds its centre, so that cell comes first and may be the only one.
         row, column = _cell(grid, (box[0] + box[2]) / 2, (box[1] + box[3]) / 2)
         for number in range(1 if by_union and overlap >= 0.5 else covered + 1):
-            entry = heads[top + (number - 1) // across, left + (number - 1) % across] if number else heads[row, column]
+            if number:
+                row, column = top + (number - 1) // across, left + (number - 1) % across
+            entry = heads[row * columns + column]
             while entry >= 0 and (first or leader == i):
                 rival = entries[entry, 0] < leader and entries[entry, 1] == class_ids[i]
                 if rival and _overlaps(box, _box_at(kept, entry), overlap, by_union):
@@ -100,8 +119,8 @@ def _suppress(
         found[i] = leader
         if leader == i:
             for row in range(top, bottom + 1):
-                for column in range(left, right + 1):
-                    entries[used, 0], entries[used, 1], entries[used, 2] = i, class_ids[i], heads[row, column]
+                for cell in range(row * columns + left, row * columns + right + 1):
+                    entries[used, 0], entries[used, 1], entries[used, 2] = i, class_ids[i], heads[cell]
                     kept[used, 0], kept[used, 1], kept[used, 2], kept[used, 3] = box
-                    heads[row, column] = used
+                    heads[cell] = used
                     used += 1

@@ -18,10 +18,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import DTypeLike, NDArray
 
 from visionops.compilation import compile_variant
-from visionops.extras import install_hint
+from visionops.extras import CUDA_HINT
 from visionops.view import Pointer, Stream
 
-_INSTALL = install_hint("cuda12") + ', or ".[cuda13]" for a CUDA 13 driver'
 try:
     import numba_cuda
     from cuda.bindings import driver
@@ -30,7 +29,7 @@ try:
     from numba.cuda.extending import intrinsic
     from numba.cuda.np.numpy_support import carray
 except ImportError as error:
-    raise ImportError(f"visionops needs numba-cuda for the GPU ({error}): {_INSTALL}") from error
+    raise ImportError(f"visionops needs numba-cuda for the GPU ({error}): {CUDA_HINT}") from error
 
 __all__ = ["Items", "Kept", "Work", "carray", "cuda", "device_function", "intrinsic", "kernel", "libdevice"]
 
@@ -74,7 +73,7 @@ def _start() -> None:
     except RuntimeError as error:
         raise RuntimeError(f"no usable NVIDIA GPU and driver were found: {error}") from error
     if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
-        raise RuntimeError(f"numba-cuda cannot compile beside numpy {np.__version__}: {_INSTALL}")
+        raise RuntimeError(f"numba-cuda cannot compile beside numpy {np.__version__}: {CUDA_HINT}")
 
 
 @functools.cache
@@ -107,7 +106,7 @@ def _own_stream(device: int) -> Stream:
 
 def _new_landing() -> tuple[int, NDArray[np.uint8]]:
     address = int(_checked(driver.cuMemHostAlloc(LANDING_BYTES, driver.CU_MEMHOSTALLOC_PORTABLE)))
-    return address, np.frombuffer((ctypes.c_uint8 * LANDING_BYTES).from_address(address), np.uint8)
+    return address, np.asarray((ctypes.c_uint8 * LANDING_BYTES).from_address(address))
 
 
 @functools.cache

@@ -97,7 +97,7 @@ def _short_column(pixels: Items, at: int, row_items: int, reach: int, down: Run)
 @device_function
 def _unconverted(pixel: Any) -> float32:
     """Converting a byte is slow, but as they are its bits make a float32 of 2**-149 times its value."""
-    return uint32(pixel).view(float32) if isinstance(pixel, uint8) else float32(pixel)
+    return uint32(pixel).view(float32) if isinstance(pixel, uint8) else float32(pixel)  # type: ignore[attr-defined]
 
 
 @device_function

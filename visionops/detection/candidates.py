@@ -1,6 +1,5 @@
 """Boxes with margins across a batch of images, on their way to becoming detections."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -28,7 +27,7 @@ class Candidates(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence["Candidates"]) -> "Candidates":
-        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+        return parts[0] if len(parts) == 1 else cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
     def thinned(self, overlap: float) -> "Candidates":
         """Return the leaders alone, by image and best first."""
@@ -46,11 +45,11 @@ class Candidates(NamedTuple):
 
         A box follows the best leader of its image with which its IoU exceeds `overlap`, or else leads itself.
         """
-        last = int(self.image.max(initial=0))
-        ranked = self.take(np.lexsort((-self.margins, self.image)) if last else best_first(self.margins))
-        boxes = np.rint(ranked.boxes * 256)  # whole numbers, which the shift below leaves exact
-        if last:
-            # Laid side by side in a square, all images take one call.
-            rows, columns = np.divmod(ranked.image, math.isqrt(last) + 1)
-            boxes += np.column_stack([columns, rows] * 2) * (np.ptp(boxes) + 1)
-        return ranked, leaders(boxes, overlap)
+        ranked = self.take(ranking(self.image, self.margins))
+        # On a grid many overlaps are exactly a half, and in 256ths of a pixel no last bit decides those.
+        return ranked, leaders(np.rint(ranked.boxes * 256), ranked.image, overlap)
+
+
+def ranking(image: NDArray[np.int64], margins: NDArray[Any]) -> NDArray[np.int64]:
+    """Return the order by image, and then best first."""
+    return np.lexsort((-margins, image)) if np.count_nonzero(image) else best_first(margins)

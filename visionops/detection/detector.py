@@ -11,14 +11,15 @@ import numpy as np
 from visionops import arguments, boxes, rules
 from visionops.arguments import Pair
 from visionops.cpu import placing
-from visionops.detection.candidates import Candidates
+from visionops.cpu.suppression import suppress
+from visionops.detection.candidates import Candidates, ranking
 from visionops.detection.refining import refine
 from visionops.detections import Detections
 from visionops.io.images import is_picture, read_image
 from visionops.model import Model, require_models
 from visionops.ops.arrays import Operand, operand
 from visionops.ops.images import photos
-from visionops.ops.nms import OVERLAP, nms
+from visionops.ops.nms import OVERLAP
 from visionops.ops.scan import scan
 from visionops.ops.windows import split_by_image
 from visionops.pyramid import MAX_SIDE, Sampling
@@ -150,7 +151,7 @@ class Detector:
         view = photos(source, batched, "images" if batched else "image")
         count, *size, _ = view.shape
         shape = (size[0], size[1])
-        images, parts = [], []
+        parts, classes = [], []
         for pyramid, models in self._groups.items():
             windows = tuple(model.window_shape for model in models)
             levels, scales = _levels(shape, pyramid, windows, self._levels_per_octave)
@@ -164,22 +165,21 @@ class Detector:
                 found = Candidates(hits.image, placed, hits.margin)
                 if model.second_stage:
                     found = refine(source, view, model, found)
-                found = found.where(_probability(found.margins) >= self._threshold_of(model))
-                inside = boxes.clipped(found.boxes, shape)
-                # With a wide border an object's box can lie wholly outside the image.
-                wanted = (inside[:, 2] > inside[:, 0]) & (inside[:, 3] > inside[:, 1])
-                found = (found._replace(boxes=inside) if self._clip else found).where(wanted)
-                images.append(found.image)
-                parts.append(
-                    Detections(found.boxes, found.margins, np.full(len(found.image), model.class_id, np.int32))
-                )
-        image, merged = np.concatenate(images), Detections.concatenate(parts)
-        if count > 1:
-            order = np.argsort(image, kind="stable")
-            image, merged = image[order], merged[order]
+                parts.append(found.where(_probability(found.margins) >= self._threshold_of(model)))
+                classes.append(np.full(len(parts[-1].image), model.class_id, np.int32))
+        return self._finished(Candidates.join(parts), np.concatenate(classes), shape, count)
+
+    def _finished(self, found: Candidates, class_ids: Any, shape: Pair, count: int) -> list[Detections]:
+        """Clip and suppress the boxes of all models and images."""
+        inside = boxes.clipped(found.boxes, shape)
         # Ranked by margin, since large ones all round to a probability of 1.
-        kept = (nms(part, self._overlap) for part in split_by_image(merged, image, count))
-        return [Detections(part.boxes_xyxy, _probability(part.scores), part.class_ids) for part in kept]
+        order = ranking(found.image, found.margins)
+        # With a wide border an object's box can lie wholly outside the image.
+        order = order[((inside[:, 2] > inside[:, 0]) & (inside[:, 3] > inside[:, 1])).take(order)]
+        shown, image = inside if self._clip else found.boxes.astype(np.float32), found.image
+        order = order.take(suppress(shown.take(order, 0), class_ids[order], self._overlap, False, image[order]))
+        kept = Detections(shown.take(order, 0), _probability(found.margins[order]), class_ids[order])
+        return [kept] if count == 1 else split_by_image(kept, image[order], count)
 
 
 @functools.lru_cache(maxsize=64)

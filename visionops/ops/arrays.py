@@ -181,7 +181,7 @@ def _from_interface(array: Any, interface: dict[str, Any], name: str) -> Operand
     strides = tuple(map(int, interface.get("strides") or contiguous_strides(shape, dtype.itemsize)))
     address, read_only = interface["data"]
     device = runtime.device_of(address) if address and all(shape) else runtime.current_device()
-    view = DeviceView(int(address or 0), shape, strides, dtype, Stream(device, interface.get("stream") or 0))
+    view = DeviceView(int(address or 0), shape, strides, dtype, _stream(device, interface.get("stream") or 0))
     return Operand(array, _aligned(view, name), "numba", not read_only)
 
 
@@ -207,7 +207,7 @@ def require_numbers(source: Operand, name: str, real: bool = False) -> None:
 def restride(view: View, shape: tuple[int, ...], strides: tuple[int, ...]) -> View:
     """Return other axes over the same memory, from the same first item."""
     if isinstance(view, DeviceView):
-        return view._replace(shape=shape, strides=strides)
+        return DeviceView(view.address, shape, strides, view.dtype, view.stream)
     if view.flags.c_contiguous and view.size and 0 not in shape:  # several times quicker, and checks its bounds
         return np.ndarray(shape, view.dtype, view, 0, strides)
     return np.lib.stride_tricks.as_strided(view, shape, strides)

@@ -59,9 +59,10 @@ def scan(
     found = backend.scan(images, plan, models, [float32_at_least(threshold) for threshold in thresholds])
     results = []
     for index, (indices, margins) in enumerate(found):
-        if np.isnan(margins).any():
+        if np.count_nonzero(np.isnan(margins)):
             raise ValueError(f"the weights of {models[index].name} are so large that a margin overflowed float32")
-        hits = Hits._make([*located(plan, index, indices), margins])
+        places = located(plan, index, indices)
+        hits = Hits(places[0], places[1], places[2], places[3], margins)
         if plan.cuts_columns:
             # Pieces come from the left, so a stable sort by row only merges a few sorted runs.
             row = (hits.image * len(levels) + hits.level) * (4 * MAX_SIDE) + hits.top

@@ -1,5 +1,6 @@
 """``cv2.HOGDescriptor``."""
 
+import functools
 import math
 import os
 from typing import Any
@@ -11,6 +12,7 @@ from visionops import arguments, pyramid, rules
 from visionops.arguments import FilePath, Pair
 from visionops.compat.opencv import ordering, small
 from visionops.compat.opencv.inputs import MAX_PADDING, WindowGrid, read_grid, read_image, read_rows
+from visionops.cpu import placing
 from visionops.cpu.grouping import group
 from visionops.cpu.meanshift import group_by_density
 from visionops.detection.builtin import opencv_vector
@@ -19,7 +21,7 @@ from visionops.model import Model, window_grid
 from visionops.opencv_settings import Settings
 from visionops.ops.arrays import Operand, View
 from visionops.ops.hog import pixel_votes, window_blocks
-from visionops.ops.scan import Hits, scan
+from visionops.ops.scan import scan
 from visionops.ops.transfer import to_host
 from visionops.ops.windows import score_windows
 from visionops.pyramid import Table
@@ -196,34 +198,32 @@ class HOGDescriptor:
         least = finalThreshold if groupThreshold is None else groupThreshold
         least = 2.0 if least is None else arguments.real(least, "groupThreshold", -(2**31), 2**31)
         by_density = arguments.flag(useMeanshiftGrouping, "useMeanshiftGrouping")
-        threshold, (rows, columns) = arguments.real(hitThreshold, "hitThreshold"), view.shape[1:3]
-        scales, levels = self._levels(rows, columns, arguments.real(scale, "scale", -1e9, 1e9))
+        threshold, size = arguments.real(hitThreshold, "hitThreshold"), view.shape[1:3]
+        factor = arguments.real(scale, "scale", -1e9, 1e9)
+        scales, levels = _levels(size, self._window, factor, self._settings.nlevels)
         if self._model is None:
             return _NOTHING
         (hits,) = scan(source, view, levels, [self._model], [threshold], *grid, _SAMPLING)
         if not len(hits.margin):
             return _NOTHING
-        boxes, weights = self._group(hits, np.array(scales)[hits.level], least, by_density)
-        corners = np.maximum(boxes[:, :2], 0)
-        sizes = np.minimum(boxes[:, :2] + boxes[:, 2:], (columns, rows)) - corners
-        visible = (sizes > 0).all(axis=1)
-        return (np.hstack([corners, sizes])[visible].astype(np.int32), weights[visible]) if visible.any() else _NOTHING
-
-    def _group(self, hits: Hits, scales: NDArray[Any], least: float, by_density: bool) -> tuple[Table, NDArray[Any]]:
-        windows = np.empty((len(scales), 4))
-        windows[:, 0], windows[:, 1], windows[:, 2:] = hits.left, hits.top, self._settings.winSize
-        candidates, scores = np.rint(windows * scales[:, None]).astype(np.int64), hits.margin.astype(np.float64)
+        windows = placing.rectangles(hits.level, hits.top, hits.left, scales, self._window)
+        scores = hits.margin.astype(np.float64)
         if by_density:
-            return group_by_density(candidates, scores, scales, windows[0, 2:], least)
-        return group(candidates, scores, int(least))[:2]
+            boxes, weights = group_by_density(windows, scores, scales[hits.level], np.array(self.winSize, float), least)
+        else:
+            boxes, weights, _ = group(windows, scores, int(least))
+        boxes, weights = placing.visible(boxes, weights, size)
+        return (boxes, weights) if len(boxes) else _NOTHING
 
-    def _levels(self, rows: int, columns: int, factor: float) -> tuple[list[float], tuple[Pair, ...]]:
-        scales, levels, most = [1.0], [(rows, columns)], self._settings.nlevels if factor > 1 else 1
-        while len(levels) < most:
-            scale = scales[-1] * factor  # a running product, whose rounding a power would not share
-            level = round(rows / scale), round(columns / scale)
-            if level[0] < self._window[0] or level[1] < self._window[1]:
-                break
-            scales.append(scale)
-            levels.append(level)
-        return scales, tuple(levels)
+
+@functools.lru_cache(maxsize=64)
+def _levels(size: Pair, window: Pair, factor: float, most: int) -> tuple[NDArray[Any], tuple[Pair, ...]]:
+    scales, levels = [1.0], [size]
+    while len(levels) < most and factor > 1:
+        scale = scales[-1] * factor  # a running product, whose rounding a power would not share
+        level = round(size[0] / scale), round(size[1] / scale)
+        if level[0] < window[0] or level[1] < window[1]:
+            break
+        scales.append(scale)
+        levels.append(level)
+    return np.array(scales), tuple(levels)

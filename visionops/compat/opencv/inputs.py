@@ -1,5 +1,6 @@
 """Arguments as OpenCV reads them, turned to (rows, columns)."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -43,12 +44,17 @@ def read_image(image: Any) -> tuple[Operand, View]:
 def read_grid(stride: Pair | None, padding: Pair | None, default: Pair, block_stride: Pair) -> WindowGrid:
     if stride is None and padding is None:
         return WindowGrid(default, (0, 0))
-    unset = stride is None or arguments.pair(stride, "winStride", 0) == (0, 0)
-    steps = default if unset else arguments.pair(stride, "winStride", highest=MAX_SIDE)[::-1]
-    asked = (0, 0) if padding is None else arguments.pair(padding, "padding", -(2**31), MAX_PADDING)[::-1]
+    steps = (0, 0) if stride is None else arguments.pair(stride, "winStride", 0)
+    asked = (0, 0) if padding is None else arguments.pair(padding, "padding", -(2**31), MAX_PADDING)
+    return _rounded_grid(steps, asked, default, block_stride)
+
+
+@functools.lru_cache(maxsize=64)
+def _rounded_grid(stride: Pair, padding: Pair, default: Pair, block_stride: Pair) -> WindowGrid:
+    steps = default if stride == (0, 0) else arguments.pair(stride, "winStride", highest=MAX_SIDE)[::-1]
     # This rounds up to the grid only where its pitch is a power of two, but equal calls must give equal grids.
-    pitches = map(math.gcd, steps, block_stride)
-    rows, columns = ((max(pixels, 0) + pitch - 1) & -pitch for pixels, pitch in zip(asked, pitches, strict=True))
+    pairs = zip(padding[::-1], map(math.gcd, steps, block_stride), strict=True)
+    rows, columns = ((max(pixels, 0) + pitch - 1) & -pitch for pixels, pitch in pairs)
     return WindowGrid(steps, (rows, columns))
 
 
