@@ -12,6 +12,7 @@ SUITES = (
     "stages_cpu",
     "cores",
     "scan_gpu",
+    "stages_gpu",
     "resources",
     "scaling",
     "files_cpu",

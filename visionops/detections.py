@@ -13,15 +13,15 @@ _SHOWN = 20
 
 def best_first(scores: NDArray[Any]) -> NDArray[np.int64]:
     """Return the order of falling scores, in which the earlier of two equal ones comes first."""
-    # NumPy's vectorised sort is several times quicker than its stable one, so ties are put right afterwards.
-    order = (-scores).argsort()
-    ranked = scores.take(order)
-    falls = ranked[1:] != ranked[:-1]
-    if not falls.all():
-        order[1:] += falls.cumsum() * len(order)
-        order.sort()
-        order %= len(order)
-    return order
+    if scores.dtype != np.float32:
+        return (-scores).argsort(kind="stable")
+    # Sorting integers is several times quicker: each is a score's bits, put in order, and then its index.
+    bits = (0 - scores).view(np.int32)  # which makes both zeros alike
+    keys = np.left_shift(bits ^ (bits >> 31 & 0x7FFFFFFF), 32, dtype=np.int64)
+    keys += np.arange(len(keys))
+    keys.sort()
+    keys &= 0xFFFFFFFF
+    return keys
 
 
 class Detections:

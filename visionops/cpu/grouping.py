@@ -7,6 +7,7 @@ import numpy as np
 from visionops.cpu.kernel import Array, In, Out, helper, routine
 
 EPSILON = 0.2
+_BAND_BITS = 48  # of a key, below its class
 _SEARCHES = 16  # of one rectangle, whose ends are remembered for the next
 
 
@@ -22,11 +23,11 @@ def group(
         return rectangles, scores, np.ones(count, np.int64)
     # Similar rectangles differ in size by at most 1 + 2 * epsilon, so they share a class or have adjacent ones.
     # Within a class they are filed by band of rows and then by x, which makes the candidates a few short runs.
-    keys = np.empty((count, 3), np.int64)
+    keys = np.empty((count, 2), np.int64)
     _file(rectangles, epsilon, keys)
     order = np.lexsort(keys.T[::-1])
-    links, sums, best = np.empty((2, count), np.int64), np.zeros((count, 5), np.int64), np.empty(count)
-    _join(rectangles, epsilon, keys.take(order, 0), order, np.zeros(_SEARCHES, np.int64), links)
+    links, sums, best = np.empty((3, count), np.int64), np.zeros((count, 5), np.int64), np.empty(count)
+    _join(rectangles.take(order, 0), epsilon, keys.take(order, 0), order, np.zeros(_SEARCHES, np.int64), links)
     kept = _merge(rectangles, scores, threshold, epsilon, real is np.float32, links, sums, best)
     return sums[:kept, :4], best[:kept], sums[:kept, 4]
 
@@ -45,8 +46,8 @@ def _band_height(size_class: int, epsilon: float) -> int:
 def _file(rectangles: In, epsilon: float, keys: Out) -> None:
     for i in range(len(keys)):
         size_class = int(np.log(max(rectangles[i, 2] + rectangles[i, 3], 1)) / np.log(_growth(epsilon)))
-        keys[i, 0], keys[i, 2] = size_class, rectangles[i, 0]
-        keys[i, 1] = rectangles[i, 1] // _band_height(size_class, epsilon)
+        keys[i, 0] = (size_class << _BAND_BITS) + rectangles[i, 1] // _band_height(size_class, epsilon)
+        keys[i, 1] = rectangles[i, 0]
 
 
 @helper
@@ -66,12 +67,12 @@ def _root(parents: Array, i: int) -> int:
 
 
 @helper
-def _key(keys: Array, at: int) -> tuple[int, int, int]:
-    return keys[at, 0], keys[at, 1], keys[at, 2]
+def _key(keys: Array, at: int) -> tuple[int, int]:
+    return keys[at, 0], keys[at, 1]
 
 
 @helper
-def _first_at_least(keys: Array, key: tuple[int, int, int], near: int) -> int:
+def _first_at_least(keys: Array, key: tuple[int, int], near: int) -> int:
     low, high, step = near, near, 1
     while low > 0 and _key(keys, low - 1) >= key:
         low, step = max(low - step, 0), 2 * step
@@ -85,35 +86,41 @@ def _first_at_least(keys: Array, key: tuple[int, int, int], near: int) -> int:
 
 @routine
 def _join(rectangles: In, epsilon: float, keys: In, order: In, nears: Out, links: Out) -> None:
-    """Link each rectangle towards the first of its cluster.
+    """Put the first member of each rectangle's cluster in ``links[2]``. `rectangles` and `keys` come in `order`.
 
-    From each place in `order` to its end in `run_ends` all are in one cluster, so a dense one is stepped over.
+    From each place to its end in `run_ends` all are in one cluster, so a dense one is stepped over.
     """
-    parents, run_ends = links[0], links[1]
+    parents, run_ends, firsts = links[0], links[1], links[2]
     for i in range(len(order)):
         parents[i], run_ends[i] = i, i + 1
-    for place in range(len(order) - 1, -1, -1):  # backwards, so that what it looks at has been joined already
-        i = order[place]
+    own_class, own_height, next_height = -1, 1, 1
+    for i in range(len(order) - 1, -1, -1):  # backwards, so that what it looks at has been joined already
         x, y, root, search = rectangles[i, 0], rectangles[i, 1], _root(parents, i), 0
         reach = int(epsilon * (rectangles[i, 2] + rectangles[i, 3]) * 0.5)
-        for size_class in range(keys[place, 0], keys[place, 0] + 2):
-            height = _band_height(size_class, epsilon)
+        if own_class != (keys[i, 0] + (1 << _BAND_BITS - 1)) >> _BAND_BITS:
+            own_class = (keys[i, 0] + (1 << _BAND_BITS - 1)) >> _BAND_BITS
+            own_height, next_height = _band_height(own_class, epsilon), _band_height(own_class + 1, epsilon)
+        for step in range(2):
+            height, base = next_height if step else own_height, (own_class + step) << _BAND_BITS
             # Earlier bands of its own class will look at this one.
-            top = keys[place, 1] if size_class == keys[place, 0] else (y - reach) // height
-            for band in range(top, (y + reach) // height + 1):
+            top = base + (y - reach) // height if step else keys[i, 0]
+            for band in range(top, base + (y + reach) // height + 1):
                 search = (search + 1) % _SEARCHES
-                at = nears[search] = _first_at_least(keys, (size_class, band, x - reach), nears[search])
+                at = nears[search] = _first_at_least(keys, (band, x - reach), nears[search])
                 run = -1
-                while at < len(keys) and _key(keys, at) <= (size_class, band, x + reach):
-                    other = _root(parents, order[at])
-                    if other != root and not _similar(rectangles, i, order[at], epsilon):
+                while at < len(keys) and _key(keys, at) <= (band, x + reach):
+                    other = _root(parents, at)
+                    if other != root and not _similar(rectangles, i, at, epsilon):
                         at, run = at + 1, -1
                         continue
-                    parents[max(root, other)] = min(root, other)
-                    root = min(root, other)
+                    if order[other] < order[root]:
+                        root, other = other, root
+                    parents[other] = root
                     run = at if run < 0 else run
                     run_ends[run] = run_ends[at]
                     at = run_ends[run]
+    for i in range(len(order)):
+        firsts[order[i]] = order[_root(parents, i)]
 
 
 @routine
@@ -122,7 +129,7 @@ def _merge(
 ) -> int:
     """Return how many clusters are left. The first rows of `sums` hold their means and their numbers of members."""
     for i in range(len(sums)):
-        first = _root(links[0], i)  # which is never later than i
+        first = links[2, i]
         for field in range(4):
             sums[first, field] += rectangles[i, field]
         sums[first, 4] += 1

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visionops.cpu import placing
-from visionops.cpu.suppression import leaders
+from visionops.cpu.suppression import leaders, suppress
 from visionops.detections import best_first
 
 
@@ -31,8 +31,9 @@ class Candidates(NamedTuple):
 
     def thinned(self, overlap: float) -> "Candidates":
         """Return the leaders alone, by image and best first."""
-        ranked, leader = self.grouped(overlap)
-        return ranked.where(leader == np.arange(len(leader)))
+        order = ranking(self.image, self.margins)
+        boxes, classes = _snapped(self.boxes.take(order, 0)), np.zeros(len(order), np.int32)
+        return self.take(order.take(suppress(boxes, classes, overlap, True, self.image.take(order))))
 
     def voted(self, overlap: float) -> "Candidates":
         """Merge each group. Several windows find a real object, so their agreement raises its margin."""
@@ -46,8 +47,12 @@ class Candidates(NamedTuple):
         A box follows the best leader of its image with which its IoU exceeds `overlap`, or else leads itself.
         """
         ranked = self.take(ranking(self.image, self.margins))
-        # On a grid many overlaps are exactly a half, and in 256ths of a pixel no last bit decides those.
-        return ranked, leaders(np.rint(ranked.boxes * 256), ranked.image, overlap)
+        return ranked, leaders(_snapped(ranked.boxes), ranked.image, overlap)
+
+
+def _snapped(boxes: NDArray[Any]) -> NDArray[Any]:
+    """On a grid many overlaps are exactly a half, and in 256ths of a pixel no last bit decides those."""
+    return np.rint(boxes * 256)
 
 
 def ranking(image: NDArray[np.int64], margins: NDArray[Any]) -> NDArray[np.int64]:
