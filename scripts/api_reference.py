@@ -1,5 +1,6 @@
 """Write docs/api.md from the docstrings of the public names."""
 
+import functools
 import inspect
 import re
 import textwrap
@@ -43,14 +44,20 @@ def _markdown(docstring: str) -> str:
 
 
 def _entries(name: str, item: Any, level: int) -> Iterator[str]:
-    call = "" if isinstance(item, property) else textwrap.fill(name + _signature(item), 100, subsequent_indent="    ")
+    call = (
+        ""
+        if isinstance(item, property | functools.cached_property)
+        else textwrap.fill(name + _signature(item), 100, subsequent_indent="    ")
+    )
     yield "\n\n".join(
         filter(
             None, [f"{'#' * level} `{name}`", call and f"```text\n{call}\n```", _markdown(inspect.getdoc(item) or "")]
         )
     )
     for member, value in vars(item).items() if inspect.isclass(item) else ():
-        if not member.startswith("_") and isinstance(value, property | classmethod | type(_entries)):
+        if not member.startswith("_") and isinstance(
+            value, property | functools.cached_property | classmethod | type(_entries)
+        ):
             yield from _entries(f"{name}.{member}", getattr(item, member), level + 1)
 
 
