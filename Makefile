@@ -21,7 +21,7 @@ fuzz: .venv/installed
 SANITIZED = $(addprefix tests/test_,$(addsuffix .py,hog windows scan resize second_stage minmax softmax pad const skimage))
 sanitize: .venv/installed
 	for tool in memcheck racecheck initcheck; do \
-		compute-sanitizer --tool $$tool --error-exitcode 1 .venv/bin/pytest -q -k "cuda and not large and not crowd" $(SANITIZED) || exit 1; \
+		compute-sanitizer --tool $$tool --error-exitcode 1 .venv/bin/pytest -q -n 5 -k "cuda and not large and not crowd" $(SANITIZED) || exit 1; \
 	done
 
 benchmarks: .venv/installed

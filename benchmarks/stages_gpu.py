@@ -35,7 +35,7 @@ def needs(name: str, grid: tuple[int, int], given: dict[str, Any]) -> tuple[int,
         case "_gradients":
             return grid[1] * (given["image_items"] + 8 * given["image_pixels"]), 0
         case "tuned_blocks":
-            return grid[1] * (8 * given["image_pixels"] + 144 * given["image_blocks"]), 0
+            return grid[1] * (8 * given["image_pixels"] + 144 * given["image_pixels"] // 64), 0
         case "_row_products":
             return 0, given["count"] * given["rows"] * given["depth"]
         case "_margins":

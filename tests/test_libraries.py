@@ -62,7 +62,9 @@ def test_the_same_kind_comes_back(upload, crop, people):
     )
     assert {type(array) for array in (blocks, *others)} == {type(image)}
     assert_allclose(vo.to_host(blocks), vo.hog_blocks(crop, channel_axis=-1), atol=BLOCK_TOLERANCE)
-    assert_array_equal(vo.detect_people(image).boxes_xyxy, vo.detect_people(crop).boxes_xyxy)
+    assert_array_equal(*(vo.Detector(people).detect(given).boxes_xyxy for given in (image, crop)))
+    # The second stage's boxes come from float32 sums, which the devices take in different orders.
+    assert_allclose(*(vo.detect_people(given).boxes_xyxy for given in (image, crop)), atol=1e-3, rtol=0)
 
 
 @needs_gpu

@@ -61,7 +61,7 @@ def pool_bytes():
 
 def test_changing_sizes_do_not_pile_up(fast_device, photo):
     count = 10_000 if fast_device.name == "cuda" else 1200
-    whole, held = fast_device.put(photo), []
+    whole, held = fast_device.put(photo.copy()), []
     detector = vo.Detector(vo.load_model("people"), min_height=84, max_height=92)
     for index in range(count):
         if index in (count - 600, count - 300):  # by which time every cache has filled, and then turned over

@@ -14,7 +14,7 @@ frame_at = device_function(frames.frame_at)
 _most_taps = device_function(most_taps)
 
 _THREADS = 128
-_RUN = 4
+_RUN = 2
 
 
 @kernel
@@ -61,7 +61,7 @@ def _sample(
     channels: int32,
     out: Items,
 ) -> None:
-    """A thread makes four pixels of a column."""
+    """A thread makes two pixels of a column."""
     crop, index = cuda.blockIdx.x, uint32(cuda.blockIdx.y * _THREADS + cuda.threadIdx.x)
     top, column = int32(index // uint32(columns)) * _RUN, int32(index % uint32(columns))
     image, entry = frame_at(table, crop).image * image_items, crop * (rows + columns)

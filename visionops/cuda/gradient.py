@@ -52,8 +52,11 @@ def _shrink(
         for y in range(cuda.blockIdx.x & (_SHRINKERS - 1), rows, _SHRINKERS):
             down = run_at(runs, weights, tile.row_taps + y)
             pixel = cuda.blockIdx.y * image_shrunk + tile.shrunk + y * (tile.pitch + 2)
-            value = blend(pixels, origin + down.first * row_items, row_items, channels, down, across)
-            shrunk[pixel * channels + item] = value
+            at = origin + down.first * row_items
+            if channels == 3:  # a constant saves working out three addresses in four
+                shrunk[pixel * 3 + item] = blend(pixels, at, row_items, 3, down, across)
+            else:
+                shrunk[pixel + item] = blend(pixels, at, row_items, 1, down, across)
 
 
 @device_function

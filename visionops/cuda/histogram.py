@@ -1,7 +1,7 @@
 """From gradients to normalised blocks. Every sum has one owner, so there are no atomics and no races.
 
-A block's value v is stored at ``block * block_step + v * value_step``, which serves both the public layout and
-the planes that scoring reads.
+A block's value v is stored at ``image * image_step + block * block_step + v * value_step``, which serves the public
+layout, the planes that scoring reads, and a network's input.
 """
 
 import math
@@ -85,7 +85,7 @@ def tuned_blocks(
     norm: int32,
     clip: float32,
     out: Items,
-    image_blocks: int,
+    image_step: int,
     block_step: int,
     value_step: int,
     phases_down: int32,
@@ -166,21 +166,21 @@ def tuned_blocks(
         band = int32(band + 1)
     cuda.syncthreads()
 
-    corner = cuda.blockIdx.y * image_blocks + piece.offset + first_row * piece.row_pitch + first_column
+    corner = cuda.blockIdx.y * image_step + (piece.offset + first_row * piece.row_pitch + first_column) * block_step
     row, column = int32(thread >> 4), int32(thread & 15)
     if row < rows and column < columns:
         start = uint32((row * TILE_COLUMNS + column) * _PITCH)
         for i in range(_LENGTH):
             sums[i] = blocks[start + uint32(i)]
         _normalise(sums, 0, 1, _LENGTH, norm, clip)
-        if block_step == 1:
-            place = corner + row * phases_down * piece.row_pitch + column * phases_across
+        if value_step > 1:
+            place = corner + (row * phases_down * piece.row_pitch + column * phases_across) * block_step
             for i in range(_LENGTH):
                 out[place + i * value_step] = sums[i]
         else:
             for i in range(_LENGTH):
                 blocks[start + uint32(i)] = sums[i]
-    if block_step == 1:
+    if value_step > 1:
         return
     # In the public layout a block's values are adjacent, so threads take values rather than blocks.
     cuda.syncthreads()
@@ -189,8 +189,8 @@ def tuned_blocks(
         column = int32(uint32(item) // uint32(_LENGTH))
         value = int32(item - column * _LENGTH)
         for y in range(rows):
-            place = corner + y * phases_down * piece.row_pitch + column * phases_across
-            out[place * _LENGTH + value] = blocks[uint32((y * TILE_COLUMNS + column) * _PITCH + value)]
+            place = corner + (y * phases_down * piece.row_pitch + column * phases_across) * block_step
+            out[place + value] = blocks[uint32((y * TILE_COLUMNS + column) * _PITCH + value)]
         item = int32(item + TUNED_THREADS)
 
 
@@ -212,7 +212,7 @@ def general_cells(
     image_pixels: int,
     weights: Items,
     out: Items,
-    image_blocks: int,
+    image_step: int,
     block_step: int,
     value_step: int,
     cell_height: int32,
@@ -241,7 +241,7 @@ def general_cells(
     corner = (
         cuda.blockIdx.y * image_pixels + region.pixel + row * stride_rows * region.columns + column * stride_columns
     )
-    place = cuda.blockIdx.y * image_blocks + piece.offset + row * piece.row_pitch + column
+    place = cuda.blockIdx.y * image_step + (piece.offset + row * piece.row_pitch + column) * block_step
     thread = cuda.threadIdx.x
 
     for first in range(0, bins, _PASS_BINS):
@@ -261,7 +261,7 @@ def general_cells(
                     sums[uint32(after * GENERAL_THREADS + thread)] += upper
         for i in range(some):
             value = cell * bins + first + i
-            out[place * block_step + value * value_step] = sums[uint32(i * GENERAL_THREADS + thread)]
+            out[place + value * value_step] = sums[uint32(i * GENERAL_THREADS + thread)]
 
 
 @kernel
@@ -272,7 +272,7 @@ def general_norms(
     norm: int32,
     clip: float32,
     out: Items,
-    image_blocks: int,
+    image_step: int,
     block_step: int,
     value_step: int,
     length: int32,
@@ -281,5 +281,5 @@ def general_norms(
     index, row, column = _general_block(pieces, regions, count, cuda.blockIdx.x)
     piece = piece_at(pieces, index)
     if row < piece.rows:
-        place = cuda.blockIdx.y * image_blocks + piece.offset + row * piece.row_pitch + column
-        _normalise(out, place * block_step, value_step, length, norm, clip)
+        place = cuda.blockIdx.y * image_step + (piece.offset + row * piece.row_pitch + column) * block_step
+        _normalise(out, place, value_step, length, norm, clip)

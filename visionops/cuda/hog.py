@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from visionops import pyramid
 from visionops.cuda import histogram
@@ -17,27 +18,34 @@ from visionops.view import DeviceView, Pointer
 BUDGET = pyramid.Budget(chunk_bytes=288 << 20, piece_bytes=288 << 20, pixel_bytes=8)
 
 
+class Target(NamedTuple):
+    """Where blocks go. The steps are in items."""
+
+    start: Pointer
+    image_step: int
+    block_step: int
+    value_step: int
+
+
 def hog_blocks(images: DeviceView, grids: Sequence[Grid], batch: int, out: DeviceView) -> None:
     """Fill contiguous `out` with the blocks that `grids` place, for (..., rows, columns, channels) `images`."""
     *leading, _, _, channels = images.shape
     total = math.prod(leading)
     for first in range(0, total, batch):
         count = min(batch, total - first)
-        target = out.pointer.after(first * (out.size // total))
+        start = out.pointer.after(first * (out.size // total))
         with Work(images.stream) as work:
             pixels = packed(work, images, first, count)
             for grid in grids:
+                target = Target(start, grid.blocks * grid.spec.block_length, grid.spec.block_length, 1)
                 with Work(images.stream) as own:
                     fill_grid(own, pixels, count, channels, lay_out(own, grid), target)
 
 
-def fill_grid(
-    work: Work, pixels: Pointer, images: int, channels: int, layout: Layout, out: Pointer, plane: int = 0
-) -> None:
-    """Write a grid's blocks for each of the packed images: in the public layout, or with values `plane` items apart."""
+def fill_grid(work: Work, pixels: Pointer, images: int, channels: int, layout: Layout, target: Target) -> None:
+    """Write a grid's blocks for each of the packed images."""
     spec, sizes = layout.grid.spec, layout.sizes
     source = (gradients(work, pixels, images, channels, layout), *layout.pieces, sizes.pixels, layout.cell_weights)
-    target = (out, layout.grid.blocks, *((1, plane) if plane else (spec.block_length, 1)))
     norm = (NORMS.index(spec.norm), min(spec.clip, 1.0))  # no value exceeds 1, and a larger cap may not fit float32
     tiles = (sizes.block_tiles, images)
     if is_tuned(spec):

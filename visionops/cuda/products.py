@@ -1,13 +1,13 @@
 """The matrix product behind window scores and the layers of a network.
 
-A thread block makes 16 outputs for each of 128 items. Term k of a sum is the value ``offsets[k]`` after the item,
-times a weight. The block's four warps share out the terms, which gives the device work even where items are few.
+A thread block makes 16 outputs for each of 128 items. Each term of a sum is the value at some distance from the
+item, times a weight. The block's four warps share out the terms, which gives the device work even where items are few.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from visionops.cuda import access
 from visionops.cuda.groups import WARP
@@ -27,18 +27,18 @@ _TOTALS, _VALUES, _QUADS, _JUMPS = OUTPUTS * SIDE, _AHEAD * SIDE, _STAGE * OUTPU
 class Matrix(NamedTuple):
     """Weights on the device."""
 
-    terms: Pointer  # for each, a number of planes and then of items
-    weights: Pointer  # by group of outputs, term and output
+    terms: Pointer  # by group of outputs and term: a number of planes, and then of items
+    weights: Pointer  # by group, term and output
     depth: int
 
 
-def matrix(work: Work, planes: NDArray[Any], shifts: NDArray[Any], weights: NDArray[np.float32]) -> Matrix:
+def matrix(work: Work, planes: ArrayLike, shifts: ArrayLike, weights: NDArray[np.float32]) -> Matrix:
     """Upload `weights`, shaped (groups, terms, 16), and where each term's value lies."""
     groups, terms, _ = weights.shape
     depth = terms + -terms % (2 * _AHEAD * WARPS)
-    places, padded = np.empty((depth, 2), np.int64), np.zeros((groups, depth, OUTPUTS), np.float32)
-    places[:terms, 0], places[:terms, 1], padded[:, :terms] = planes, shifts, weights
-    places[terms:] = places[0]
+    places, padded = np.empty((groups, depth, 2), np.int64), np.zeros((groups, depth, OUTPUTS), np.float32)
+    places[:, :terms, 0], places[:, :terms, 1], padded[:, :terms] = planes, shifts, weights
+    places[:, terms:] = places[:, :1]
     return Matrix(work.upload(places), work.upload(padded), depth)
 
 
@@ -97,7 +97,7 @@ def multiply(source: Any, plane: int, terms: Items, weights: Items, depth: int32
         for i in range(_VALUES):
             values[i] = others[i] = 0
         for i in range(_JUMPS // THREADS):
-            at = 2 * min(int32(done + i * THREADS + thread), int32(depth - 1))
+            at = 2 * (cuda.blockIdx.y * depth + min(int32(done + i * THREADS + thread), int32(depth - 1)))
             jumps[uint32(i * THREADS + thread)] = terms[at] * plane + terms[at + 1]
         for i in range(_QUADS // THREADS):
             quad = int32(i * THREADS + thread)

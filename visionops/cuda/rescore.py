@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from visionops import planning
 from visionops.cuda import access, hog, products
 from visionops.cuda.crops import crops
 from visionops.cuda.groups import WARP
@@ -19,12 +18,12 @@ from visionops.cuda.pixels import packed
 from visionops.cuda.products import ITEMS, RESULTS, SIDE
 from visionops.cuda.runtime import Items, Kept, Work, blocks_for, cuda, kernel
 from visionops.cuda.scalars import float32, int32, uint32
-from visionops.network import OUTPUTS, SPEC, Network, Program
-from visionops.pyramid import Table
-from visionops.view import DeviceView, Pointer
+from visionops.network import GROUP, OUTPUTS, SPEC, Network, Step
+from visionops.pyramid import PIECE_FIELDS, Grid, Piece, Sampling, Table, as_table
+from visionops.view import DeviceView
 
 CHUNK_ITEMS = 64 << 20  # of all the crops in hand
-_THREADS = 128
+_PARTS, _FEW_GROUPS, _LONG_SUM = 8, 64, 512
 
 
 class _Resident(NamedTuple):
@@ -32,23 +31,8 @@ class _Resident(NamedTuple):
 
     layout: Layout  # of a crop
     steps: list[tuple[int, int, tuple[Any, ...]]]  # positions, groups, and the arguments from `sources` on
+    items: int  # of a crop
     owner: Work
-
-
-@kernel
-def _side_by_side(
-    blocks: Items, count: int32, each: int32, row: int32, start: int, row_pitch: int, pitch: int, items: Items
-) -> None:
-    """A thread moves four values of one crop."""
-    values = cuda.local.array(SIDE, float32)
-    number = cuda.blockIdx.x * _THREADS + cuda.threadIdx.x
-    first = int32(uint32(number) // uint32(count)) * SIDE
-    crop = int32(uint32(number) % uint32(count))
-    if first < each:
-        access.read(blocks, crop * each + first, values, 0, SIDE)
-        place = start + first + int32(uint32(first) // uint32(row)) * (row_pitch - row)
-        for i in range(SIDE):
-            items[(place + i) * pitch + crop] = values[i]
 
 
 @kernel
@@ -86,7 +70,7 @@ def rescore(images: DeviceView, table: Table, network: Network) -> NDArray[np.fl
     """Return the network's outputs for each frame in `table`, on (N, rows, columns, channels) `images`."""
     program, resident = network.program, _resident(network, images.stream.device)
     # Beside its items, a crop has a gradient's two numbers for each pixel. A CUDA grid is at most 65,535 deep.
-    chunk = min(CHUNK_ITEMS // (program.items + 3 * math.prod(network.crop_shape)), 65535) // SIDE * SIDE
+    chunk = min(CHUNK_ITEMS // (resident.items + 3 * math.prod(network.crop_shape)), 65535) // SIDE * SIDE
     out = np.empty((len(table), OUTPUTS), np.float32)
     with Work(images.stream) as outer:
         pixels = packed(outer, images, 0, images.shape[0])
@@ -95,7 +79,10 @@ def rescore(images: DeviceView, table: Table, network: Network) -> NDArray[np.fl
             pitch = blocks_for(len(some), SIDE) * SIDE
             with Work(images.stream) as work:
                 grey = crops(work, pixels, images.shape[1:], some, network.crop_shape)
-                items = _inputs(work, grey, len(some), pitch, program, resident.layout)
+                items = work.allocate(resident.items * pitch, np.float32)
+                work.clear(items, resident.items * pitch)
+                target = hog.Target(items.after(program.input_start * pitch), 1, SPEC.block_length * pitch, pitch)
+                hog.fill_grid(work, grey, len(some), 1, resident.layout, target)
                 for positions, groups, args in resident.steps:
                     grid = (blocks_for(positions * pitch, ITEMS), groups)
                     _convolve.launch(work, grid, products.THREADS, items, pitch, *args)
@@ -104,27 +91,42 @@ def rescore(images: DeviceView, table: Table, network: Network) -> NDArray[np.fl
     return out
 
 
-def _inputs(work: Work, grey: Pointer, count: int, pitch: int, program: Program, layout: Layout) -> Pointer:
-    """Return the items of all layers, with the blocks of the crops in those of the first."""
-    each, row = layout.grid.blocks * SPEC.block_length, SPEC.block_grid(layout.grid.image_shape)[1] * SPEC.block_length
-    blocks = work.allocate(count * each, np.float32)
-    hog.fill_grid(work, grey, count, 1, layout, blocks)
-    items = work.allocate(program.items * pitch, np.float32)
-    work.clear(items, program.items * pitch)
-    args = (blocks, count, each, row, program.input_start, program.input_pitch, pitch, items)
-    _side_by_side.launch(work, (blocks_for(count * each, SIDE * _THREADS), 1), _THREADS, *args)
-    return items
-
-
 @functools.lru_cache(maxsize=16)
 def _resident(network: Network, device: int) -> _Resident:
     """Uploading the weights for each call would take longer than using them."""
-    (grid,), _ = planning.image_grids(network.crop_shape, SPEC, (0, 0), hog.BUDGET)
+    program, (rows, columns) = network.program, SPEC.block_grid(network.crop_shape)
+    piece = Piece(*network.crop_shape, 0, 0, rows, columns, 0, 0, program.input_pitch // SPEC.block_length)
+    grid = Grid(SPEC, Sampling(), network.crop_shape, as_table([piece], PIECE_FIELDS), rows * columns)
+    steps: list[Step] = []
+    items = program.items
+    for step in program.steps:
+        if len(step.sources) == 1 and len(step.weights) <= _FEW_GROUPS and len(step.offsets) >= _LONG_SUM:
+            steps += _in_parts(step, items)
+            items += _PARTS * len(step.weights) * GROUP
+        else:
+            steps.append(step)
     with Kept(device) as work:
-        steps = []
-        for sources, targets, offsets, weights, rectified in network.program.steps:
-            places = work.upload(np.ascontiguousarray(sources)), work.upload(np.ascontiguousarray(targets))
-            matrix = products.matrix(work, offsets, np.zeros_like(offsets), weights[:, 1:])
-            ending = work.upload(weights[:, 0].copy()), 0 if rectified else -math.inf
-            steps.append((len(sources), len(weights), (*places, len(sources), *matrix, *ending)))
-        return _Resident(lay_out(work, grid), steps, work)
+        return _Resident(lay_out(work, grid), [_uploaded(work, step) for step in steps], items, work)
+
+
+def _in_parts(step: Step, spare: int) -> tuple[Step, Step]:
+    """A dense layer has too few sums to fill the device. So one step makes parts, from item `spare` on, and one adds.
+
+    Each group of these steps has offsets of its own.
+    """
+    groups, short = len(step.weights), -len(step.offsets) % _PARTS
+    offsets = np.pad(step.offsets, (0, short), "edge").reshape(_PARTS, -1)
+    weights = np.pad(step.weights[:, 1:], ((0, 0), (0, short), (0, 0))).reshape(groups * _PARTS, -1, GROUP)
+    unbiased = np.pad(weights, ((0, 0), (1, 0), (0, 0)))
+    parts = Step(step.sources, np.array([spare]), np.tile(offsets, (groups, 1)), unbiased, False)
+    ones = np.concatenate([step.weights[:, :1], np.tile(np.eye(GROUP, dtype=np.float32), (groups, _PARTS, 1))], axis=1)
+    return parts, Step(
+        parts.targets, step.targets, np.arange(len(weights) * GROUP).reshape(groups, -1), ones, step.rectified
+    )
+
+
+def _uploaded(work: Work, step: Step) -> tuple[int, int, tuple[Any, ...]]:
+    places = (work.upload(np.ascontiguousarray(table)) for table in (step.sources, step.targets))
+    matrix = products.matrix(work, step.offsets, 0, step.weights[:, 1:])
+    ending = work.upload(step.weights[:, 0].copy()), 0 if step.rectified else -math.inf
+    return len(step.sources), len(step.weights), (*places, len(step.sources), *matrix, *ending)

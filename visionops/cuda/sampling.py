@@ -63,25 +63,26 @@ def run_at(runs: Items, weights: Items, entry: int) -> Run:
 
 
 @device_function
-def _long_column(pixels: Items, at: int, row_items: int, down: Run) -> Any:
-    head, middle, tail, _ = down.weights
-    real = type(head)
-    total, left = cuda.fma(head, real(pixels[at]), real(0)), down.length
-    while left > 2:
-        at, left = at + row_items, int32(left - 1)
-        total = cuda.fma(middle, real(pixels[at]), total)
-    return cuda.fma(tail, real(pixels[at + row_items]), total) if left > 1 else total
-
-
-@device_function
 def blend(pixels: Items, at: int, row_items: int, skip: int, down: Run, across: Run) -> Any:
     """Return one channel of a pixel, at a reach of 0. Its first tap is item `at`, and pixels are `skip` items apart."""
-    weight, middle, tail, _ = across.weights
-    total, left = type(weight)(0), across.length
-    while left > 0:
-        total = cuda.fma(weight, _long_column(pixels, at, row_items, down), total)
-        at, left = at + skip, int32(left - 1)
-        weight = tail if left == 1 else middle
+    real = type(down.weights[0])
+    total, left = real(0), across.length
+    while left > 0:  # four columns share each loop over the rows
+        a = b = c = d = real(0)
+        item, below, weight = at, down.length, down.weights[0]
+        while below > 0:
+            a = cuda.fma(weight, real(pixels[item]), a)
+            b = cuda.fma(weight, real(pixels[item + skip]), b) if left > 1 else b
+            c = cuda.fma(weight, real(pixels[item + 2 * skip]), c) if left > 2 else c
+            d = cuda.fma(weight, real(pixels[item + 3 * skip]), d) if left > 3 else d
+            item, below = item + row_items, int32(below - 1)
+            weight = down.weights[2] if below == 1 else down.weights[1]
+        head, middle, tail, _ = across.weights
+        total = cuda.fma(head if left == across.length else tail if left == 1 else middle, a, total)
+        total = cuda.fma(tail if left == 2 else middle, b, total)
+        total = cuda.fma(tail if left == 3 else middle, c, total)
+        total = cuda.fma(tail if left == 4 else middle, d, total)
+        at, left = at + 4 * skip, int32(left - 4)
     return total
 
 

@@ -52,7 +52,7 @@ def scan(
         layout, scorers, _ = kept or _tables(work, chunk, models)
         plane = count * chunk.grid.blocks
         planes = work.allocate(plane * chunk.grid.spec.block_length, np.float32)
-        hog.fill_grid(work, pixels, count, channels, layout, planes, plane)
+        hog.fill_grid(work, pixels, count, channels, layout, hog.Target(planes, chunk.grid.blocks, 1, plane))
         for index, scorer in scorers:
             keys = (index * model_keys + first * plan.counts[index] + chunk.first[index], plan.counts[index])
             windows.append_hits(work, planes, count, scorer, thresholds[index], found, keys)
