@@ -5,6 +5,7 @@ Allocations start poisoned, and a kernel that reaches outside one raises.
 
 import bisect
 import contextlib
+import ctypes
 import sys
 import threading
 import time
@@ -117,19 +118,29 @@ def replace_driver(runtime, launch):
     def read(work, source, items):
         return _bytes_at(source.address, items * source.dtype.itemsize).view(source.dtype).copy()
 
+    def queue(work, loaded, grid, threads, parameters):
+        kernel, first_args, count = loaded.handle, loaded.owner, loaded.layout.size // 8
+        slots = (ctypes.c_uint64 * count).from_address(parameters)
+        args = list(loaded.layout.unpack(b"".join(ctypes.string_at(slot, 8) for slot in slots)))
+        for index in loaded.pointers:
+            args[index] = Pointer(args[index], first_args[index].dtype)
+        if kernel._has_table:
+            args[len(kernel._scalars) :] = [tuple(args[len(kernel._scalars) :])]
+        launch(kernel, work, grid, threads, *args)
+
     work = runtime.Work
+    work.queue = queue
     work.__enter__, work.__exit__ = lambda self: self, lambda self, *exception: self._allocations.clear()
     work.allocate, work.clear, work.write, work.read = allocate_items, clear, write, read
     work.wait = work.follow = work.reserve = lambda self, *args: None
-    runtime._own_stream = lambda device: Stream(device, 0)
-    runtime.Kept.__exit__ = lambda self, *exception: None
+    runtime.own_stream = lambda device: Stream(device, 0)
     work.pinned = lambda self, size: np.empty(size, np.uint8)
     runtime.device_name = lambda: "Simulator"
     runtime.current_device = runtime.device_of = lambda *args: 0
     runtime.capability = lambda device: CAPABILITY
     runtime.is_pinned = lambda array: False
     runtime.new_array = lambda shape, dtype, stream, like: Array(shape, dtype)
-    runtime.Kernel.launch = launch
+    runtime.Kernel._compile = lambda kernel, device, args: (kernel, args)
 
 
 def _simulate(kernel, work, grid, threads, *args):

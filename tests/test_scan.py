@@ -47,6 +47,17 @@ def test_levels_images_and_models_in_one_scan(device, rng, stride, padding):
     assert_scan(device, images, ((26, 33), (21, 25), (7, 9)), models, stride, padding)
 
 
+def test_later_scans_of_one_size_see_their_own_pixels(device, rng):
+    """From the second on, the GPU repeats launches that it has noted."""
+    model, levels = random_model(rng, (1, 1)), ((16, 24), (4, 4))
+    arrays = []  # kept, so that each has another address
+    for channels, scale in ((3, None), (3, None), (3, None), (1, None), (3, 255), (3, 255)):
+        images = rng.integers(0, 256, (1, 16, 24, channels), np.uint8)
+        arrays.append(operand(device.put(images / scale if scale else images), "images"))
+        (hits,) = scan(arrays[-1], arrays[-1].view, levels, [model], [-np.inf], (8, 8), (6, 6), NATIVE)
+        assert_allclose(hits.margin, area_margins(images, levels, model, (6, 6)), atol=SCORE_TOLERANCE, rtol=0)
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 def test_black_and_white_on_wide_levels(fast_device, rng, channels):
     images = rng.integers(0, 2, (1, 37, 2300, channels), np.uint8) * 255

@@ -60,6 +60,16 @@ def test_the_network_is_the_primitives_composed(device, rng, shape, convolutions
     assert_allclose(outputs_on(device, images, table, network), expected, atol=2e-5)
 
 
+def test_later_looks_see_their_own_pixels_and_frames(device, rng):
+    """The GPU rounds these counts up to one, and repeats the launches that it has noted."""
+    network = random_network(rng, *NETWORKS[0])
+    for count in (2, 2, 2) if device.slow else (129, 136, 131, 133):
+        images, table = rng.integers(0, 256, (2, 61, 47, 3), np.uint8), random_frames(rng, count, 2)
+        blocks = vo.hog_blocks(crops(images, table, network.crop_shape), channel_axis=None)
+        expected = [reference.network_outputs(own, network) for own in blocks]
+        assert_allclose(outputs_on(device, images, table, network), expected, atol=2e-5)
+
+
 def test_chunks_and_batches_change_nothing(fast_device, rng, monkeypatch):
     network, table = random_network(rng, *NETWORKS[1]), random_frames(rng, 50, 7)
     images = rng.random((7, 61, 47, 3), np.float32)

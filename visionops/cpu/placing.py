@@ -54,11 +54,13 @@ def framed(
     return table, places
 
 
-def moved(places: Array, outputs: Array, aspect: float) -> Array:
-    """Return the boxes that a network's float64 `outputs` ask for, from the `places` of their frames."""
-    boxes = np.empty((len(places), 4))
-    _moved(places, np.ascontiguousarray(outputs), aspect, boxes)
-    return boxes
+def moved(places: Array, outputs: Array, aspect: float) -> tuple[Array, Array] | None:
+    """Return the boxes and margins that a network's `outputs` give at `places`, or None if one is not finite.
+
+    With two rows of outputs for each place, the second is for the mirror image, and they are averaged.
+    """
+    boxes, margins = np.empty((len(places), 4)), np.empty(len(places))
+    return (boxes, margins) if _moved(places, outputs, aspect, boxes, margins) else None
 
 
 def merged(boxes: Array, margins: Array, leaders: Table) -> tuple[Array, Array]:
@@ -126,14 +128,23 @@ def _framed(
 
 
 @routine
-def _moved(places: In, outputs: In, aspect: float, out: Out) -> None:
+def _moved(places: In, outputs: In, aspect: float, out: Out, margins: Out) -> bool:
+    views, finite = len(outputs) // len(places), True
     for i in range(len(places)):
+        own, other = outputs[views * i], outputs[views * i + views - 1]
+        margins[i] = (np.float64(own[0]) + other[0]) / 2
         for axis in range(2):
-            shift = min(max(outputs[i, 1 + axis], -_LONGEST_MOVE), _LONGEST_MOVE)
-            growth = min(max(outputs[i, 3 + axis], -_LONGEST_MOVE), _LONGEST_MOVE)
+            shift = (np.float64(own[1 + axis]) + other[1 + axis] * (-1 if views > 1 and not axis else 1)) / 2
+            growth = (np.float64(own[3 + axis]) + other[3 + axis]) / 2
+            finite &= math.isfinite(margins[i] + shift + growth)
+            shift, growth = (
+                min(max(shift, -_LONGEST_MOVE), _LONGEST_MOVE),
+                min(max(growth, -_LONGEST_MOVE), _LONGEST_MOVE),
+            )
             centre = places[i, axis] + shift * places[i, axis + 2]
             half = math.exp(growth) * places[i, axis + 2] * (1.0 if axis else aspect) / 2
             out[i, axis], out[i, axis + 2] = centre - half, centre + half
+    return finite
 
 
 @routine

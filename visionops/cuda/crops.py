@@ -7,7 +7,6 @@ from visionops.arguments import Pair
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel
 from visionops.cuda.sampling import MOST_REACH, Run, border_run, most_taps, new_table, run_at, sample, taps, write_run
 from visionops.cuda.scalars import float32, int32, uint32
-from visionops.pyramid import Table
 from visionops.view import Pointer
 
 frame_at = device_function(frames.frame_at)
@@ -75,13 +74,15 @@ def _sample(
         out[(crop * rows + row) * columns + column] = int32(grey + float32(0.5))
 
 
-def crops(work: Work, pixels: Pointer, image_shape: tuple[int, ...], table: Table, shape: Pair) -> Pointer:
-    """Return a uint8 crop of packed (rows, columns, channels) images for each frame in `table`."""
-    count, sides, (rows, columns, channels) = len(table), sum(shape), image_shape
-    placed, runs = work.upload(table), new_table(work, count * sides)
-    _plan.launch(work, (count, blocks_for(sides, _THREADS)), _THREADS, placed, rows, columns, *shape, *runs)
+def crops(
+    work: Work, pixels: Pointer, image_shape: tuple[int, ...], table: Pointer, count: int, shape: Pair
+) -> Pointer:
+    """Return a uint8 crop of packed (rows, columns, channels) images for each of `count` frames in `table`."""
+    sides, (rows, columns, channels) = sum(shape), image_shape
+    runs = new_table(work, count * sides)
+    _plan.launch(work, (count, blocks_for(sides, _THREADS)), _THREADS, table, rows, columns, *shape, *runs)
     out = work.allocate(count * shape[0] * shape[1], np.uint8)
     grid = (count, blocks_for(blocks_for(shape[0], _RUN) * shape[1], _THREADS))
     sizes = (rows * columns * channels, columns * channels, *shape, channels)
-    _sample.launch(work, grid, _THREADS, pixels, placed, *runs, *sizes, out)
+    _sample.launch(work, grid, _THREADS, pixels, table, *runs, *sizes, out)
     return out

@@ -5,7 +5,8 @@ The same item of all crops lies side by side, so a layer is a matrix product who
 
 import functools
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,22 +17,26 @@ from visionops.cuda.groups import WARP
 from visionops.cuda.layout import Layout, lay_out
 from visionops.cuda.pixels import packed
 from visionops.cuda.products import ITEMS, RESULTS, SIDE
-from visionops.cuda.runtime import Items, Kept, Work, blocks_for, cuda, kernel
+from visionops.cuda.reuse import Kept, Replay
+from visionops.cuda.runtime import Items, Work, blocks_for, cuda, kernel
 from visionops.cuda.scalars import float32, int32, uint32
+from visionops.frames import FRAME_FIELDS
 from visionops.network import GROUP, OUTPUTS, SPEC, Network, Step
 from visionops.pyramid import PIECE_FIELDS, Grid, Piece, Sampling, Table, as_table
-from visionops.view import DeviceView
+from visionops.view import DeviceView, Pointer
 
 CHUNK_ITEMS = 64 << 20  # of all the crops in hand
 _PARTS, _FEW_GROUPS, _LONG_SUM = 8, 64, 512
 
 
-class _Resident(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Resident:
     """A network's tables on a device."""
 
     layout: Layout  # of a crop
     steps: list[tuple[int, int, tuple[Any, ...]]]  # positions, groups, and the arguments from `sources` on
     items: int  # of a crop
+    input_start: int
     owner: Work
 
 
@@ -75,20 +80,37 @@ def rescore(images: DeviceView, table: Table, network: Network) -> NDArray[np.fl
     with Work(images.stream) as outer:
         pixels = packed(outer, images, 0, images.shape[0])
         for first in range(0, len(table), chunk):
-            some = table[first : first + chunk]
-            pitch = blocks_for(len(some), SIDE) * SIDE
+            some, frames = table[first : first + chunk], _rounded_up(table[first : first + chunk], images.shape, chunk)
+            pitch = blocks_for(len(frames), SIDE) * SIDE
             with Work(images.stream) as work:
-                grey = crops(work, pixels, images.shape[1:], some, network.crop_shape)
                 items = work.allocate(resident.items * pitch, np.float32)
                 work.clear(items, resident.items * pitch)
-                target = hog.Target(items.after(program.input_start * pitch), 1, SPEC.block_length * pitch, pitch)
-                hog.fill_grid(work, grey, len(some), 1, resident.layout, target)
-                for positions, groups, args in resident.steps:
-                    grid = (blocks_for(positions * pitch, ITEMS), groups)
-                    _convolve.launch(work, grid, products.THREADS, items, pitch, *args)
+                _replay(resident, images.shape[1:], pixels.dtype, len(frames))(work, pixels, work.upload(frames), items)
                 outputs = work.read(items.after(program.output_start * pitch), OUTPUTS * pitch)
             out[first : first + chunk] = outputs.reshape(OUTPUTS, pitch).T[: len(some)]
     return out
+
+
+def _rounded_up(table: Table, image_shape: tuple[int, ...], most: int) -> Table:
+    """Add up to a sixteenth of spare frames, so that like images have equal counts and share their launches."""
+    step = 1 << max(len(table).bit_length() - 5, 0)
+    frames = np.empty((min(blocks_for(len(table), step) * step, most), FRAME_FIELDS), np.int64)
+    frames[: len(table)], frames[len(table) :] = table, (0, *image_shape[1:3], 0, 0, 0)
+    return frames
+
+
+@functools.lru_cache(maxsize=128)
+def _replay(resident: _Resident, image_shape: tuple[int, ...], dtype: np.dtype[Any], count: int) -> Replay:
+    def queue(work: Work, pixels: Pointer, frames: Pointer, items: Pointer) -> None:
+        pitch = blocks_for(count, SIDE) * SIDE
+        grey = crops(work, pixels, image_shape, frames, count, resident.layout.grid.image_shape)
+        target = hog.Target(items.after(resident.input_start * pitch), 1, SPEC.block_length * pitch, pitch)
+        hog.fill_grid(work, grey, count, 1, resident.layout, target)
+        for positions, groups, args in resident.steps:
+            grid = (blocks_for(positions * pitch, ITEMS), groups)
+            _convolve.launch(work, grid, products.THREADS, items, pitch, *args)
+
+    return Replay(queue)
 
 
 @functools.lru_cache(maxsize=16)
@@ -106,7 +128,9 @@ def _resident(network: Network, device: int) -> _Resident:
         else:
             steps.append(step)
     with Kept(device) as work:
-        return _Resident(lay_out(work, grid), [_uploaded(work, step) for step in steps], items, work)
+        return _Resident(
+            lay_out(work, grid), [_uploaded(work, step) for step in steps], items, program.input_start, work
+        )
 
 
 def _in_parts(step: Step, spare: int) -> tuple[Step, Step]:

@@ -9,9 +9,8 @@ import ctypes
 import functools
 import struct
 import threading
-import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
@@ -31,7 +30,7 @@ try:
 except ImportError as error:
     raise ImportError(f"visionops needs numba-cuda for the GPU ({error}): {CUDA_HINT}") from error
 
-__all__ = ["Items", "Kept", "Work", "carray", "cuda", "device_function", "intrinsic", "kernel", "libdevice"]
+__all__ = ["Items", "Work", "carray", "cuda", "device_function", "intrinsic", "kernel", "libdevice"]
 
 Items = Any  # inside a kernel: a pointer, indexed by item
 
@@ -41,7 +40,7 @@ LANDING_BYTES = 64 << 10  # a download up to this size goes through pinned memor
 
 _NO_MEMORY = "the GPU is out of memory; free some, or use smaller images"
 
-_reserved: set[int] = set()
+_reserved: set[tuple[int, bool]] = set()
 _staging = threading.local()
 _landings: list[tuple[int, NDArray[np.uint8]]] = []  # those not in use, each with its address
 
@@ -99,7 +98,8 @@ def _pool(device: int, kept: bool) -> Any:
 
 
 @functools.cache
-def _own_stream(device: int) -> Stream:
+def own_stream(device: int) -> Stream:
+    """Return a stream that waits for none of the host program's."""
     with Work(Stream(device, 0)):
         return Stream(device, int(_checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))))
 
@@ -142,7 +142,8 @@ def device_of(address: int) -> int:
 def is_pinned(array: NDArray[Any]) -> bool:
     """Whether the GPU would read this host array later, rather than while its copy is being queued."""
     attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
-    return not driver.cuPointerGetAttribute(attribute, array.__array_interface__["data"][0])[0]
+    # Unlike its singular, this call gives 0 for pageable memory rather than an error, which a sanitizer would report.
+    return bool(_checked(driver.cuPointerGetAttributes(1, [attribute], array.__array_interface__["data"][0]))[0])
 
 
 def new_array(shape: tuple[int, ...], dtype: np.dtype[Any], stream: Stream, like: Any) -> Any:
@@ -167,13 +168,20 @@ def import_dlpack(array: Any) -> tuple[dict[str, Any], Any]:
     return {"shape": view.shape, "strides": strides, "typestr": dtype.str, "data": (view.ptr, view.readonly)}, view
 
 
+class Loaded(NamedTuple):
+    """A compiled kernel on a device."""
+
+    handle: Any
+    layout: struct.Struct  # of its parameters
+    pointers: list[int]  # which of them are addresses
+    owner: Any
+
+
 class Work:
     """A run of work on one stream. Memory allocated within the ``with`` block is freed, in order, at its end."""
 
-    _kept = False
-
-    def __init__(self, stream: Stream) -> None:
-        self.stream = stream
+    def __init__(self, stream: Stream, kept: bool = False) -> None:
+        self.stream, self._kept = stream, kept
         self._allocations: list[Any] = []
 
     def __enter__(self) -> "Work":
@@ -206,10 +214,15 @@ class Work:
 
     def reserve(self, size: int) -> None:
         """Grow the device's pool to `size` bytes, once. Growing is slow, and a new image size should not pay."""
-        if self.stream.device not in _reserved:
-            _reserved.add(self.stream.device)
-            with contextlib.suppress(MemoryError), Work(self.stream) as work:  # a small image may still fit
+        if (pool := (self.stream.device, self._kept)) not in _reserved:
+            _reserved.add(pool)
+            with contextlib.suppress(MemoryError), Work(self.stream, self._kept) as work:  # a small image may still fit
                 work.allocate(size, np.uint8)
+
+    def queue(self, loaded: Loaded, grid: tuple[int, int], threads: int, parameters: int) -> None:
+        """Launch a kernel. `parameters` is the address of a list of their addresses."""
+        stream = self.stream.handle
+        _checked(driver.cuLaunchKernel(loaded.handle, grid[0], grid[1], 1, threads, 1, 1, 0, stream, parameters, 0))
 
     def clear(self, target: Pointer, items: int) -> None:
         _checked(driver.cuMemsetD8Async(target.address, 0, items * target.dtype.itemsize, self.stream.handle))
@@ -261,31 +274,6 @@ class Work:
             driver.cuEventDestroy(event)
 
 
-class Kept(Work):
-    """Makes tables that are ready for any stream at the end of the ``with`` block, and last as long as this object.
-
-    Whoever uses them must hold this object until that work has finished.
-    """
-
-    _kept = True
-
-    def __init__(self, device: int) -> None:
-        super().__init__(_own_stream(device))
-
-    def __exit__(self, *exception: object) -> None:
-        weakref.finalize(self, _free, self.stream, self._allocations).atexit = False
-        self._allocations = []
-        try:
-            self.wait()
-        finally:
-            super().__exit__()
-
-
-def _free(stream: Stream, allocations: list[Any]) -> None:
-    with contextlib.suppress(RuntimeError), Work(stream) as work:  # a forked child has no context
-        work._allocations = allocations
-
-
 def device_function(function: Callable[..., Any]) -> Any:
     """Compile a function for kernels to call. Inlining it keeps the local arrays that it is given in registers."""
     return cuda.jit(function, device=True, forceinline=True)
@@ -314,6 +302,11 @@ class _Parameters(threading.local):
 _parameters = _Parameters()
 
 
+def packed_slots(count: int) -> tuple[int, ...]:
+    """Return the parameters of the calling thread's latest launch, as bits."""
+    return struct.unpack_from(f"<{count}q", _parameters.slots)
+
+
 class Kernel:
     """A ``@cuda.jit`` kernel, compiled on first use for each device and set of pointer dtypes.
 
@@ -330,7 +323,7 @@ class Kernel:
             None if kind is Items else _SCALARS[kind.__name__] for kind in kinds[: len(kinds) - self._has_table]
         ]
         self._pointers = [index for index, scalar in enumerate(self._scalars) if scalar is None]
-        self._loaded: dict[tuple[Any, ...], tuple[Any, Callable[..., None], Any]] = {}
+        self._loaded: dict[tuple[Any, ...], Loaded] = {}
 
     def signature(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Return the Numba types that a launch with `args` is compiled for."""
@@ -341,27 +334,29 @@ class Kernel:
     def launch(self, work: Work, grid: tuple[int, int], threads: int, *args: Any) -> None:
         """Queue ``grid[0]`` by ``grid[1]`` blocks of `threads` threads."""
         values = [*args[:-1], *args[-1]] if self._has_table else list(args)
-        device, stream = work.stream
-        key = [device, len(values)]
+        key = [work.stream.device, len(values)]
         for index in self._pointers:
             values[index], dtype = args[index]
             key.append(dtype)
-        handle, pack, _ = self._loaded.get(tuple(key)) or self._load(tuple(key), args)
-        pack(_parameters.slots, 0, *values)
-        _checked(driver.cuLaunchKernel(handle, grid[0], grid[1], 1, threads, 1, 1, 0, stream, _parameters.address, 0))
+        loaded = self._loaded.get(tuple(key)) or self._load(tuple(key), args)
+        loaded.layout.pack_into(_parameters.slots, 0, *values)
+        work.queue(loaded, grid, threads, _parameters.address)
 
-    def _load(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> tuple[Any, Callable[..., None], Any]:
+    def _load(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Loaded:
         with global_compiler_lock, _plain_memory_errors():
             if key not in self._loaded:
-                signature = self.signature(args)
-                target = (capability(key[0]), numba_cuda.__version__)
-                jit = functools.partial(cuda.jit, max_registers=self.most_registers)
-                dispatcher = compile_variant(self.function, signature, jit, "cuda", target)
-                loaded = dispatcher.overloads[signature].library.get_cufunc()
+                handle, owner = self._compile(key[0], args)
                 layout = "".join(scalar[1] if scalar else "Q" for scalar in self._scalars)
                 layout += "q" * (key[1] - len(self._scalars))
-                self._loaded[key] = driver.CUfunction(int(loaded.handle)), struct.Struct("<" + layout).pack_into, loaded
+                self._loaded[key] = Loaded(handle, struct.Struct("<" + layout), self._pointers, owner)
         return self._loaded[key]
+
+    def _compile(self, device: int, args: tuple[Any, ...]) -> tuple[Any, Any]:
+        signature, target = self.signature(args), (capability(device), numba_cuda.__version__)
+        jit = functools.partial(cuda.jit, max_registers=self.most_registers)
+        dispatcher = compile_variant(self.function, signature, jit, "cuda", target)
+        function = dispatcher.overloads[signature].library.get_cufunc()
+        return driver.CUfunction(int(function.handle)), function
 
 
 kernel = Kernel

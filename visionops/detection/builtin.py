@@ -38,6 +38,11 @@ def _people() -> Model:
 BUILT_IN = {"people": _people, "opencv-people": _opencv_people}
 
 
+@functools.cache
+def _default_detector() -> Detector:
+    return Detector(_people())
+
+
 def detect_people(image: Any, **detector_options: Any) -> Detections:
     """Find upright people in one image, on the device where it lives.
 
@@ -48,4 +53,4 @@ def detect_people(image: Any, **detector_options: Any) -> Detections:
     >>> detect_people(np.zeros((240, 320), np.uint8), threshold=0.7)
     Detections: 0
     """
-    return Detector(BUILT_IN[DEFAULT_PEOPLE](), **detector_options).detect(image)
+    return (Detector(_people(), **detector_options) if detector_options else _default_detector()).detect(image)

@@ -44,11 +44,9 @@ def look(source: Operand, images: View, model: Model, found: Candidates, both_wa
     shapes = (images.shape[1:3], stage.network.crop_shape)
     table, places = placing.framed(found.image, found.boxes, stage.object_height, np.ones(len(found.image)), *shapes)
     if both_ways:
-        table = np.repeat(table, 2, axis=0)
+        table = table.repeat(2, axis=0)
         table[1::2, frames.MIRRORED] = 1
-    outputs = rescore(source, images, table, stage.network).astype(np.float64)
-    if not np.isfinite(outputs).all():
+    moved = placing.moved(places, rescore(source, images, table, stage.network), model.aspect)
+    if moved is None:
         raise ValueError(f"the second stage of {model.name} has weights so large that it overflowed float32")
-    if both_ways:
-        outputs = (outputs[::2] + outputs[1::2] * (1, -1, 1, 1, 1)) / 2
-    return Candidates(found.image, placing.moved(places, outputs, model.aspect), outputs[:, 0])
+    return Candidates(found.image, *moved)
