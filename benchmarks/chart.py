@@ -15,7 +15,8 @@ def draw(path: Path, title: str, cases: dict[str, dict[str, float]]) -> None:
     for ax, (case, times) in zip(figure.subplots(len(cases)), cases.items(), strict=True):
         peer, *ours = times.values()
         bars = ax.barh(list(times), list(times.values()), color=["#9a9a9a"] + ["#1f77b4"] * len(ours))
-        ax.bar_label(bars, [f"{peer:.0f} ms"] + [f"{ms:.3g} ms, {peer / ms:.{int(peer < 20 * ms)}f}x as fast" for ms in ours], padding=4)
+        labels = [f"{ms:.3g} ms, {peer / ms:.{int(peer < 20 * ms)}f}x as fast" for ms in ours]
+        ax.bar_label(bars, [f"{peer:.0f} ms", *labels], padding=4)
         ax.set(title=case, xticks=[], xlim=(0, 1.12 * max(times.values())))
         ax.invert_yaxis()
         ax.spines[["top", "right", "bottom"]].set_visible(False)
