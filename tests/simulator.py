@@ -33,6 +33,10 @@ def allocate(size):
     return memory
 
 
+def live_allocations():
+    return len(_allocations)
+
+
 def _locate(address):
     start = _starts[bisect.bisect_right(_starts, address) - 1]
     return _allocations[start], address - start

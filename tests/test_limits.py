@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import visionops as vo
+from tests import simulator
 from tests.support import SIMULATED, needs_gpu, run_python
 from tests.test_opencv import with_people
 from visionops.compat.opencv import HOGDescriptor
@@ -61,13 +62,13 @@ def pool_bytes():
 
 def test_changing_sizes_do_not_pile_up(fast_device, photo):
     count = 10_000 if fast_device.name == "cuda" else 1200
-    whole, held = fast_device.put(photo.copy()), []
-    detector = vo.Detector(vo.load_model("people"), min_height=84, max_height=92)
+    detector, held = vo.Detector(vo.load_model("people"), min_height=84, max_height=92), []
     for index in range(count):
         if index in (count - 600, count - 300):  # by which time every cache has filled, and then turned over
             tracemalloc.start()
             held.append(tracemalloc.get_traced_memory()[0])
-        image = whole[195 - index % 100 : 295, 560 - index // 100 : 605]
+        # Cut on the host, since Numba takes far longer to slice a device array than a detection takes.
+        image = fast_device.put(photo[195 - index % 100 : 295, 560 - index // 100 : 605].copy())
         assert len(detector.detect(image)) == 1
         if fast_device.name == "cuda" and index == 100:
             pooled = pool_bytes()
@@ -75,6 +76,19 @@ def test_changing_sizes_do_not_pile_up(fast_device, photo):
     tracemalloc.stop()
     assert grown < 200_000
     assert fast_device.name == "cpu" or pool_bytes() == pooled
+
+
+@pytest.mark.skipif(not SIMULATED, reason="stands in for the driver")
+def test_the_gpu_lets_go_of_the_tables_of_old_sizes(monkeypatch):
+    """No kernel runs, so nothing is found; what counts is the memory that stays allocated."""
+    monkeypatch.setattr(runtime.Work, "queue", lambda *args: None)
+    detector, held = vo.Detector(vo.load_model("people"), min_height=84, max_height=92), []
+    for index in range(10_000):
+        image = simulator.Array((100 + index % 100, 45 + index // 100), np.uint8)
+        for _ in range(3 if index % 50 == 0 else 1):  # often enough for launches to be noted
+            detector.detect(image)
+        held.append(simulator.live_allocations())
+    assert max(held[200:]) <= held[100]
 
 
 @pytest.mark.skipif(not SIMULATED, reason="stands in for the driver")
