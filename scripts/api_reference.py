@@ -18,6 +18,9 @@ class _Shown(str):
         return str(self)
 
 
+PROPERTY = property | functools.cached_property
+
+
 def _signature(item: Any) -> str:
     """Types are in the docstrings, in words."""
     parameters = []
@@ -44,20 +47,14 @@ def _markdown(docstring: str) -> str:
 
 
 def _entries(name: str, item: Any, level: int) -> Iterator[str]:
-    call = (
-        ""
-        if isinstance(item, property | functools.cached_property)
-        else textwrap.fill(name + _signature(item), 100, subsequent_indent="    ")
-    )
+    call = "" if isinstance(item, PROPERTY) else textwrap.fill(name + _signature(item), 100, subsequent_indent="    ")
     yield "\n\n".join(
         filter(
             None, [f"{'#' * level} `{name}`", call and f"```text\n{call}\n```", _markdown(inspect.getdoc(item) or "")]
         )
     )
     for member, value in vars(item).items() if inspect.isclass(item) else ():
-        if not member.startswith("_") and isinstance(
-            value, property | functools.cached_property | classmethod | type(_entries)
-        ):
+        if not member.startswith("_") and isinstance(value, PROPERTY | classmethod | type(_entries)):
             yield from _entries(f"{name}.{member}", getattr(item, member), level + 1)
 
 

@@ -45,7 +45,8 @@ def test_nms_refuses_bad_boxes(box, score, message):
         vo.nms(vo.Detections([box], [score]))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("count", [0, 1, 2, 17, 5000])
-def test_the_earlier_of_equal_scores_is_the_better(rng, count):
-    scores = rng.choice([-np.inf, -1, -0.0, 0.0, 0.5, np.inf, *rng.random(count // 3)], count)
+def test_the_earlier_of_equal_scores_is_the_better(rng, count, dtype):
+    scores = rng.choice([-np.inf, -1, -0.0, 0.0, 0.5, np.inf, *rng.random(count // 3)], count).astype(dtype)
     assert_array_equal(best_first(scores), np.argsort(-scores, kind="stable"))

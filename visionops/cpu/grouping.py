@@ -1,7 +1,5 @@
 """OpenCV's grouping of similar rectangles, without its comparison of every pair."""
 
-from typing import Any
-
 import numpy as np
 
 from visionops.cpu.kernel import Array, In, Out, helper, routine
@@ -12,11 +10,11 @@ _SEARCHES = 16  # of one rectangle, whose ends are remembered for the next
 
 
 def group(
-    rectangles: Array, scores: Array, threshold: int, epsilon: float = EPSILON, real: Any = np.float64
+    rectangles: Array, scores: Array, threshold: int, epsilon: float = EPSILON, single: bool = False
 ) -> tuple[Array, Array, Array]:
     """Merge int64 (x, y, width, height) rows into the clusters of over `threshold`.
 
-    Return each one's mean, which is taken in `real`, its best score and its number of members.
+    Return each one's mean, which is taken in float32 if `single`, its best score and its number of members.
     """
     count = len(rectangles)
     if threshold <= 0 or not count:
@@ -28,7 +26,7 @@ def group(
     order = np.lexsort(keys.T[::-1])
     links, sums, best = np.empty((3, count), np.int64), np.zeros((count, 5), np.int64), np.empty(count)
     _join(rectangles.take(order, 0), epsilon, keys.take(order, 0), order, np.zeros(_SEARCHES, np.int64), links)
-    kept = _merge(rectangles, scores, threshold, epsilon, real is np.float32, links, sums, best)
+    kept = _merge(rectangles, scores, threshold, epsilon, single, links, sums, best)
     return sums[:kept, :4], best[:kept], sums[:kept, 4]
 
 
@@ -97,8 +95,9 @@ def _join(rectangles: In, epsilon: float, keys: In, order: In, nears: Out, links
     for i in range(len(order) - 1, -1, -1):  # backwards, so that what it looks at has been joined already
         x, y, root, search = rectangles[i, 0], rectangles[i, 1], _root(parents, i), 0
         reach = int(epsilon * (rectangles[i, 2] + rectangles[i, 3]) * 0.5)
-        if own_class != (keys[i, 0] + (1 << _BAND_BITS - 1)) >> _BAND_BITS:
-            own_class = (keys[i, 0] + (1 << _BAND_BITS - 1)) >> _BAND_BITS
+        size_class = (keys[i, 0] + (1 << _BAND_BITS - 1)) >> _BAND_BITS  # rounded, since a band may be negative
+        if size_class != own_class:
+            own_class = size_class
             own_height, next_height = _band_height(own_class, epsilon), _band_height(own_class + 1, epsilon)
         for step in range(2):
             height, base = next_height if step else own_height, (own_class + step) << _BAND_BITS

@@ -30,7 +30,7 @@ class Candidates(NamedTuple):
         return parts[0] if len(parts) == 1 else cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
     def thinned(self, overlap: float) -> "Candidates":
-        """Return the leaders alone, by image and best first."""
+        """Return the leaders alone, by image and best first. Unlike `grouped`, it stops at a box's first rival."""
         order = ranking(self.image, self.margins)
         boxes, classes = _snapped(self.boxes.take(order, 0)), np.zeros(len(order), np.int32)
         return self.take(order.take(suppress(boxes, classes, overlap, True, self.image.take(order))))

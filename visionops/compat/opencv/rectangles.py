@@ -22,5 +22,5 @@ def groupRectangles(rectList: Any, groupThreshold: int, eps: float = EPSILON) ->
     rectangles = read_rows(rectList, "rectList", "x, y, width, height")
     least, epsilon = arguments.integer(groupThreshold, "groupThreshold", -(2**31)), arguments.real(eps, "eps", 0, 1e6)
     # Unlike detectMultiScale, this function of OpenCV's averages in float32.
-    means, _, members = group(rectangles, np.zeros(len(rectangles)), least, epsilon, np.float32)
+    means, _, members = group(rectangles, np.zeros(len(rectangles)), least, epsilon, single=True)
     return (means.astype(np.int32), members.astype(np.int32)) if len(means) else ((), ())
