@@ -59,14 +59,14 @@ def ceilings(torch: Any) -> np.ndarray:
 
 def stages(torch: Any, call: Callable[[], Any], rates: np.ndarray) -> dict[str, np.ndarray]:
     """Return each stage's time and floor in microseconds."""
-    from visionops.cuda.reuse import Replay
+    from visionops.cuda import rescore, scan
+
     from visionops.cuda.runtime import Kernel
 
     (whole,) = interleaved(call, rounds=201)
-    with (
-        mock.patch.object(Kernel, "launch", autospec=True, side_effect=Kernel.launch) as spy,
-        mock.patch.object(Replay, "__call__", lambda replay, *args: replay.function(*args)),
-    ):
+    for noted in (scan._prepared, rescore._replay):  # so that each launch is worked out again
+        noted.cache_clear()
+    with mock.patch.object(Kernel, "launch", autospec=True, side_effect=Kernel.launch) as spy:
         call()
     found: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
     for kernel, _, grid, _, *args in (launch.args for launch in spy.call_args_list):

@@ -24,7 +24,7 @@ def main(folder):
     dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=simulator.CAPABILITY)
     launched = {}
 
-    def record(kernel, work, grid, threads, *args):
+    def record(kernel, grid, threads, *args):
         launched[kernel.function, kernel.signature(args)] = None
 
     simulator.replace_driver(runtime, record)

@@ -104,50 +104,74 @@ def _write(target, index, values, start, count):
         (items.view(np.float16) if items.dtype.names else items)[:] = given
 
 
-def replace_driver(runtime, launch):
-    """Keep device memory on the host, and hand every launch to `launch`."""
-    from visionops.view import Pointer, Stream
+class _Driver:
+    """The calls that `Work` makes. Device memory is on the host, and every launch goes to `launch`."""
 
-    def allocate_items(work, items, dtype):
-        work._allocations.append(allocate(items * np.dtype(dtype).itemsize))
-        return Pointer(work._allocations[-1].ctypes.data, np.dtype(dtype))
+    def __init__(self, real, launch):
+        self.real, self.launch, self.held = real, launch, {}
 
-    def clear(work, target, items):
-        _bytes_at(target.address, items * target.dtype.itemsize)[:] = 0
+    def __getattr__(self, name):
+        return (lambda *args: (0, 1)) if name.startswith("cu") else getattr(self.real, name)
 
-    def write(work, target, array):
-        assert array.flags.c_contiguous
-        _bytes_at(target.address, array.nbytes)[:] = array.reshape(-1).view(np.uint8)
+    def allocate(self, size, *rest):
+        memory = allocate(size)
+        self.held[memory.ctypes.data] = memory
+        return 0, memory.ctypes.data
 
-    def read(work, source, items):
-        return _bytes_at(source.address, items * source.dtype.itemsize).view(source.dtype).copy()
+    def free(self, address, stream):
+        del self.held[address]
 
-    def queue(work, loaded, grid, threads, parameters):
-        kernel, first_args, count = loaded.handle, loaded.owner, loaded.layout.size // 8
-        slots = (ctypes.c_uint64 * count).from_address(parameters)
+    def allocate_on_host(self, size, flags):
+        memory = self.held[object()] = np.empty(size, np.uint8)
+        return 0, memory.ctypes.data
+
+    def clear(self, address, value, size, stream):
+        _bytes_at(address, size)[:] = value
+        return (0,)
+
+    def write(self, target, source, size, stream):
+        ctypes.memmove(_bytes_at(target, size).ctypes.data, source, size)
+        return (0,)
+
+    def read(self, target, source, size, stream):
+        ctypes.memmove(target, _bytes_at(source, size).ctypes.data, size)
+        return (0,)
+
+    def queue(self, handle, across, down, deep, threads, *rest):
+        from visionops.view import Pointer
+
+        kernel, key, first_args = handle
+        loaded = kernel._loaded[key]
+        slots = (ctypes.c_uint64 * (loaded.layout.size // 8)).from_address(rest[-2])
         args = list(loaded.layout.unpack(b"".join(ctypes.string_at(slot, 8) for slot in slots)))
         for index in loaded.pointers:
             args[index] = Pointer(args[index], first_args[index].dtype)
         if kernel._has_table:
             args[len(kernel._scalars) :] = [tuple(args[len(kernel._scalars) :])]
-        launch(kernel, work, grid, threads, *args)
+        self.launch(kernel, (across, down), threads, *args)
+        return (0,)
 
-    work = runtime.Work
-    work.queue = queue
-    work.__enter__, work.__exit__ = lambda self: self, lambda self, *exception: self._allocations.clear()
-    work.allocate, work.clear, work.write, work.read = allocate_items, clear, write, read
-    work.wait = work.follow = work.reserve = lambda self, *args: None
+
+def replace_driver(runtime, launch):
+    from visionops.view import Stream
+
+    driver = runtime.driver = _Driver(runtime.driver, launch)
+    driver.cuMemAllocFromPoolAsync, driver.cuMemFreeAsync = driver.allocate, driver.free
+    driver.cuMemHostAlloc, driver.cuMemsetD8Async = driver.allocate_on_host, driver.clear
+    driver.cuMemcpyHtoDAsync, driver.cuMemcpyDtoHAsync, driver.cuLaunchKernel = driver.write, driver.read, driver.queue
+    runtime._context = runtime._pool = lambda *args: 1
     runtime.own_stream = lambda device: Stream(device, 0)
-    work.pinned = lambda self, size: np.empty(size, np.uint8)
+    runtime.Work.reserve = lambda self, size: None
+    runtime.Work.pinned = lambda self, size: np.empty(size, np.uint8)
     runtime.device_name = lambda: "Simulator"
     runtime.current_device = runtime.device_of = lambda *args: 0
     runtime.capability = lambda device: CAPABILITY
     runtime.is_pinned = lambda array: False
     runtime.new_array = lambda shape, dtype, stream, like: Array(shape, dtype)
-    runtime.Kernel._compile = lambda kernel, device, args: (kernel, args)
+    runtime.Kernel._compile = lambda kernel, key, args: ((kernel, key, args), None)
 
 
-def _simulate(kernel, work, grid, threads, *args):
+def _simulate(kernel, grid, threads, *args):
     from numba import cuda
 
     assert 0 < grid[0] < 2**31

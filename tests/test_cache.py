@@ -59,7 +59,7 @@ def test_an_edit_in_another_file_is_never_stale(installed, tmp_path):
     import numpy as np
     from visionops.cpu import placing
     box = np.array([[0.0, 0, 8, 8]])
-    print(placing.framed(np.zeros(1, int), box, 16.0, np.ones(1), (100, 100), (16, 16))[0][0, 1])
+    print(placing.framed(np.zeros(1, int), box, 16.0, (100, 100), (16, 16))[0][0, 1])
     """
     assert run_python(prelude + script, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == "200"
     source = package / "pyramid.py"

@@ -141,5 +141,6 @@ def test_compiling_is_announced_once_and_only_when_it_happens(folder, monkeypatc
     for _ in times:
         for routine in (placing._on_objects, placing._moved):  # the quickest to compile
             monkeypatch.setattr(routine, "_variants", {})
+            monkeypatch.setattr(routine, "_latest", None)
         said.append(detect("street.jpg", *options).stderr.count("Compiling kernels"))
     assert said == times

@@ -48,10 +48,10 @@ def test_levels_images_and_models_in_one_scan(device, rng, stride, padding):
 
 
 def test_later_scans_of_one_size_see_their_own_pixels(device, rng):
-    """From the second on, the GPU repeats launches that it has noted."""
+    """From the third on, the GPU repeats launches that it has noted."""
     model, levels = random_model(rng, (1, 1)), ((16, 24), (4, 4))
     arrays = []  # kept, so that each has another address
-    for channels, scale in ((3, None), (3, None), (3, None), (1, None), (3, 255), (3, 255)):
+    for channels, scale in ((3, None), (3, None), (3, None), (1, None), (3, 255), (3, 255), (3, 255)):
         images = rng.integers(0, 256, (1, 16, 24, channels), np.uint8)
         arrays.append(operand(device.put(images / scale if scale else images), "images"))
         (hits,) = scan(arrays[-1], arrays[-1].view, levels, [model], [-np.inf], (8, 8), (6, 6), NATIVE)

@@ -9,6 +9,7 @@ import visionops as vo
 from tests import reference
 from tests.support import random_model, random_network
 from visionops import boxes
+from visionops.cpu import suppression
 from visionops.cpu.crops import crops
 from visionops.detection.candidates import Candidates
 from visionops.network import Layer, Network
@@ -108,7 +109,9 @@ def test_groups_are_those_of_each_image_alone(rng, overlap):
     found = Candidates(
         rng.integers(9, size=400), np.hstack([corners, corners + rng.uniform(20, 45, (400, 2))]), rng.normal(size=400)
     )
-    ranked, leader = found.grouped(overlap)
+    order, leader, leading = suppression.leaders(*found, overlap)
+    ranked = found.take(order)
+    assert_array_equal(order, np.lexsort((-found.margins, found.image)))
     pairs, kept = boxes.iou(ranked.boxes, ranked.boxes), []
     for index in range(400):
         rivals = [
@@ -116,6 +119,8 @@ def test_groups_are_those_of_each_image_alone(rng, overlap):
         ]
         assert leader[index] == [*rivals, index][0]
         kept += [] if rivals else [index]
+    assert_array_equal(leading, order[kept])
+    assert_array_equal(suppression.thin(*found, overlap), leading)
 
 
 @pytest.mark.parametrize(("height", "min_height", "lost"), [(64, 8, 0), (32, 8, 0), (16, 8, 3), (8, 8, 6), (8, 16, 3)])

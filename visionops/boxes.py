@@ -28,12 +28,6 @@ def with_aspect(boxes: Boxes, aspect: float) -> Boxes:
     return around(centres(boxes), sizes(boxes)[:, 1:] * (aspect, 1))
 
 
-def clipped(boxes: Boxes, shape: tuple[int, int]) -> Boxes:
-    """Cut boxes at the edges of an image of (rows, columns), as float32."""
-    inside = np.maximum(boxes, 0, dtype=np.float32)
-    return np.minimum(inside, np.array((shape[1], shape[0]) * 2, np.float32), out=inside)
-
-
 def _intersections(first: Boxes, second: Boxes) -> NDArray[Any]:
     shared = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
     return np.maximum(shared[..., 0], 0) * np.maximum(shared[..., 1], 0)

@@ -13,15 +13,7 @@ _SHOWN = 20
 
 def best_first(scores: NDArray[Any]) -> NDArray[np.int64]:
     """Return the order of falling scores, in which the earlier of two equal ones comes first."""
-    if scores.dtype != np.float32 or len(scores) < 256:
-        return (-scores).argsort(kind="stable")
-    # Sorting many integers is several times quicker: each is a score's bits, put in order, and then its index.
-    bits = (0 - scores).view(np.int32)  # which makes both zeros alike
-    keys = np.left_shift(bits ^ (bits >> 31 & 0x7FFFFFFF), 32, dtype=np.int64)
-    keys += np.arange(len(keys))
-    keys.sort()
-    keys &= 0xFFFFFFFF
-    return keys
+    return (-scores).argsort(kind="stable")
 
 
 class Detections:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+PACK_BYTES = 16  # the most that a GPU thread reads or writes at once
+
 
 class Stream(NamedTuple):
     """A CUDA stream's handle, and the ordinal of its device."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from visionops.cpu.kernel import Array, In, Out, helper, routine
+from visionops.cpu.sorting import room_to_sort, sort
 
 EPSILON = 0.2
 _BAND_BITS = 48  # of a key, below its class
@@ -19,15 +20,28 @@ def group(
     count = len(rectangles)
     if threshold <= 0 or not count:
         return rectangles, scores, np.ones(count, np.int64)
-    # Similar rectangles differ in size by at most 1 + 2 * epsilon, so they share a class or have adjacent ones.
-    # Within a class they are filed by band of rows and then by x, which makes the candidates a few short runs.
-    keys = np.empty((count, 2), np.int64)
-    _file(rectangles, epsilon, keys)
-    order = np.lexsort(keys.T[::-1])
-    links, sums, best = np.empty((3, count), np.int64), np.zeros((count, 5), np.int64), np.empty(count)
-    _join(rectangles.take(order, 0), epsilon, keys.take(order, 0), order, np.zeros(_SEARCHES, np.int64), links)
-    kept = _merge(rectangles, scores, threshold, epsilon, single, links, sums, best)
+    filed, links = np.empty((count, 5), np.int64), np.empty((3, count + _SEARCHES), np.int64)
+    sums, best = np.empty((count, 5), np.int64), np.empty(count)
+    kept = _group(rectangles, scores, threshold, epsilon, single, room_to_sort(count), filed, links, sums, best)
     return sums[:kept, :4], best[:kept], sums[:kept, 4]
+
+
+@routine
+def _group(
+    rectangles: In,
+    scores: In,
+    threshold: int,
+    epsilon: float,
+    single: bool,
+    ranks: Out,
+    filed: Out,
+    links: Out,
+    sums: Out,
+    best: Out,
+) -> int:
+    _file(rectangles, epsilon, ranks, filed)
+    _join(filed, epsilon, ranks, links)
+    return _merge(rectangles, scores, threshold, epsilon, single, links, sums, best)
 
 
 @helper
@@ -40,12 +54,25 @@ def _band_height(size_class: int, epsilon: float) -> int:
     return int(min(1 + epsilon / 2 * _growth(epsilon) ** float(size_class + 1), 2.0**60))
 
 
-@routine
-def _file(rectangles: In, epsilon: float, keys: Out) -> None:
-    for i in range(len(keys)):
-        size_class = int(np.log(max(rectangles[i, 2] + rectangles[i, 3], 1)) / np.log(_growth(epsilon)))
-        keys[i, 0] = (size_class << _BAND_BITS) + rectangles[i, 1] // _band_height(size_class, epsilon)
-        keys[i, 1] = rectangles[i, 0]
+@helper
+def _file(rectangles: Array, epsilon: float, ranks: Array, filed: Array) -> None:
+    """Sort the rectangles into `filed`, each followed by its class and band.
+
+    Similar ones differ in size by at most 1 + 2 * epsilon, so they share a class or have adjacent ones. Within a
+    class they go by band of rows and then by x, which makes the candidates a few short runs.
+    """
+    for i in range(len(filed)):
+        ranks[i, 0], ranks[i, 1] = rectangles[i, 0], i
+    sort(ranks)
+    for i in range(len(filed)):
+        own = ranks[i, 1]
+        size_class = int(np.log(max(rectangles[own, 2] + rectangles[own, 3], 1)) / np.log(_growth(epsilon)))
+        ranks[i, 0] = (size_class << _BAND_BITS) + rectangles[own, 1] // _band_height(size_class, epsilon)
+    sort(ranks)
+    for i in range(len(filed)):
+        for field in range(4):
+            filed[i, field] = rectangles[ranks[i, 1], field]
+        filed[i, 4] = ranks[i, 0]
 
 
 @helper
@@ -65,70 +92,81 @@ def _root(parents: Array, i: int) -> int:
 
 
 @helper
-def _key(keys: Array, at: int) -> tuple[int, int]:
-    return keys[at, 0], keys[at, 1]
+def _key(filed: Array, at: int) -> tuple[int, int]:
+    return filed[at, 4], filed[at, 0]
 
 
 @helper
-def _first_at_least(keys: Array, key: tuple[int, int], near: int) -> int:
+def _first_at_least(filed: Array, key: tuple[int, int], near: int) -> int:
     low, high, step = near, near, 1
-    while low > 0 and _key(keys, low - 1) >= key:
+    while low > 0 and _key(filed, low - 1) >= key:
         low, step = max(low - step, 0), 2 * step
-    while high < len(keys) and _key(keys, high) < key:
-        high, step = min(high + step, len(keys)), 2 * step
+    while high < len(filed) and _key(filed, high) < key:
+        high, step = min(high + step, len(filed)), 2 * step
     while low < high:
         middle = (low + high) >> 1
-        low, high = (middle + 1, high) if _key(keys, middle) < key else (low, middle)
+        low, high = (middle + 1, high) if _key(filed, middle) < key else (low, middle)
     return low
 
 
-@routine
-def _join(rectangles: In, epsilon: float, keys: In, order: In, nears: Out, links: Out) -> None:
-    """Put the first member of each rectangle's cluster in ``links[2]``. `rectangles` and `keys` come in `order`.
+@helper
+def _join(filed: Array, epsilon: float, ranks: Array, links: Array) -> None:
+    """Put the first member of each rectangle's cluster in ``links[2]``.
 
     From each place to its end in `run_ends` all are in one cluster, so a dense one is stepped over.
     """
-    parents, run_ends, firsts = links[0], links[1], links[2]
-    for i in range(len(order)):
+    parents, run_ends, firsts, nears = links[0], links[1], links[2], links[0, len(filed) :]
+    for search in range(_SEARCHES):
+        nears[search] = 0
+    for i in range(len(filed)):
         parents[i], run_ends[i] = i, i + 1
     own_class, own_height, next_height = -1, 1, 1
-    for i in range(len(order) - 1, -1, -1):  # backwards, so that what it looks at has been joined already
-        x, y, root, search = rectangles[i, 0], rectangles[i, 1], _root(parents, i), 0
-        reach = int(epsilon * (rectangles[i, 2] + rectangles[i, 3]) * 0.5)
-        size_class = (keys[i, 0] + (1 << _BAND_BITS - 1)) >> _BAND_BITS  # rounded, since a band may be negative
+    for i in range(len(filed) - 1, -1, -1):  # backwards, so that what it looks at has been joined already
+        x, y, root, search = filed[i, 0], filed[i, 1], _root(parents, i), 0
+        reach = int(epsilon * (filed[i, 2] + filed[i, 3]) * 0.5)
+        size_class = (filed[i, 4] + (1 << _BAND_BITS - 1)) >> _BAND_BITS  # rounded, since a band may be negative
         if size_class != own_class:
             own_class = size_class
             own_height, next_height = _band_height(own_class, epsilon), _band_height(own_class + 1, epsilon)
         for step in range(2):
             height, base = next_height if step else own_height, (own_class + step) << _BAND_BITS
             # Earlier bands of its own class will look at this one.
-            top = base + (y - reach) // height if step else keys[i, 0]
+            top = base + (y - reach) // height if step else filed[i, 4]
             for band in range(top, base + (y + reach) // height + 1):
                 search = (search + 1) % _SEARCHES
-                at = nears[search] = _first_at_least(keys, (band, x - reach), nears[search])
+                at = nears[search] = _first_at_least(filed, (band, x - reach), nears[search])
                 run = -1
-                while at < len(keys) and _key(keys, at) <= (band, x + reach):
+                while at < len(filed) and _key(filed, at) <= (band, x + reach):
                     other = _root(parents, at)
-                    if other != root and not _similar(rectangles, i, at, epsilon):
+                    if other != root and not _similar(filed, i, at, epsilon):
                         at, run = at + 1, -1
                         continue
-                    if order[other] < order[root]:
+                    if ranks[other, 1] < ranks[root, 1]:
                         root, other = other, root
                     parents[other] = root
                     run = at if run < 0 else run
                     run_ends[run] = run_ends[at]
                     at = run_ends[run]
-    for i in range(len(order)):
-        firsts[order[i]] = order[_root(parents, i)]
+    for i in range(len(filed)):
+        firsts[ranks[i, 1]] = ranks[_root(parents, i), 1]
 
 
-@routine
+@helper
 def _merge(
-    rectangles: In, scores: In, threshold: int, epsilon: float, single: bool, links: Out, sums: Out, best: Out
+    rectangles: Array,
+    scores: Array,
+    threshold: int,
+    epsilon: float,
+    single: bool,
+    links: Array,
+    sums: Array,
+    best: Array,
 ) -> int:
     """Return how many clusters are left. The first rows of `sums` hold their means and their numbers of members."""
     for i in range(len(sums)):
         first = links[2, i]
+        for field in range(5):
+            sums[i, field] = 0
         for field in range(4):
             sums[first, field] += rectangles[i, field]
         sums[first, 4] += 1

@@ -98,9 +98,16 @@ class Routine:
         self._layouts = [getattr(parameter.annotation, "__metadata__", None) for parameter in parameters]
         self._arrays = [index for index, layout in enumerate(self._layouts) if layout]
         self._variants: dict[tuple[Any, ...], Callable[..., Any]] = {}
+        self._latest: Callable[..., Any] | None = None
 
     def __call__(self, *args: Any) -> Any:
-        return self._variant(False, args)(*args)
+        if self._latest:  # most have one variant, and looking it up would take as long as running it
+            try:
+                return self._latest(*args)
+            except TypeError:  # Numba's answer to other dtypes, before any code runs
+                pass
+        self._latest = variant = self._variant(False, args)
+        return variant(*args)
 
     def _variant(self, parallel: bool, args: tuple[Any, ...]) -> Callable[..., Any]:
         key = (parallel, *[args[index].dtype for index in self._arrays])

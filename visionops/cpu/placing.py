@@ -5,25 +5,31 @@ import math
 import numpy as np
 
 from visionops.arguments import Pair
-from visionops.cpu.kernel import Array, In, Out, routine
+from visionops.cpu.kernel import Array, In, Out, Strided, routine
+from visionops.cpu.sorting import room_to_sort, sort
 from visionops.frames import FRAME_FIELDS
 from visionops.pyramid import MAX_SIDE, Plan, Table
 
 _LONGEST_MOVE = 1.0  # in box heights, or as a logarithm; training never asks for this much
+_NO_STRETCH = np.empty(0)
 
 
-def located(plan: Plan, model: int, indices: Table) -> Table:
-    """Return a row each for the image, level, top and left of windows that a back end numbered, in rising order."""
-    places = np.empty((4, len(indices)), np.int64)
-    tables = plan.firsts[model], plan.widths[model], plan.levels, plan.corners
-    _located(indices, plan.counts[model], *tables, plan.stride, places)
-    return places
+def located(plan: Plan, model: int, indices: Table, margins: Array) -> tuple[Table, Array] | None:
+    """Sort windows by the numbers that a back end gave them. None says that a margin is NaN.
+
+    Return a row each for their image, level, top and left, and their margins as float64.
+    """
+    count = len(indices)
+    places, ordered = np.empty((4, count), np.int64), np.empty(count)
+    tables = plan.firsts, plan.widths, plan.levels, plan.corners, plan.stride
+    sound = _located(indices, margins, model, plan.counts[model], *tables, room_to_sort(count), places, ordered)
+    return (places, ordered) if sound else None
 
 
 def on_objects(level: Table, top: Table, left: Table, scales: Array, object_xyxy: tuple[float, ...]) -> Array:
     """Return the object's box in each window. `scales` has each level's image pixels for a pixel, across and down."""
     boxes = np.empty((len(level), 4))
-    _on_objects(*map(np.ascontiguousarray, (level, top, left, scales)), object_xyxy, boxes)
+    _on_objects(level, top, left, scales, object_xyxy, boxes)
     return boxes
 
 
@@ -37,20 +43,28 @@ def rectangles(level: Table, top: Table, left: Table, scales: Array, window_shap
 def visible(found: Table, weights: Array, image_shape: Pair) -> tuple[Array, Array]:
     """Cut rectangles at the image's edges. Return those that are left, as int32, and their weights."""
     out, kept = np.empty((len(found), 4), np.int32), np.empty(len(found))
-    count = _visible(*map(np.ascontiguousarray, (found, weights)), image_shape, out, kept)
+    count = _visible(found, weights, image_shape, out, kept)
     return out[:count], kept[:count]
 
 
 def framed(
-    images: Table, boxes: Array, object_height: float, stretch: Array, image_shape: Pair, crop_shape: Pair
+    images: Table,
+    boxes: Array,
+    object_height: float,
+    image_shape: Pair,
+    crop_shape: Pair,
+    both_ways: bool = False,
+    stretch: Array = _NO_STRETCH,
 ) -> tuple[Table, Array]:
-    """Return the frames in which each box is nearest to central and `object_height` tall. None is mirrored.
+    """Return the frames in which each box is nearest to central and `object_height` tall.
 
-    `stretch` widens what each crop covers. With the frames comes where they really lie: each one's centre, and the
-    image pixels across and down that `object_height` spans.
+    With `both_ways`, each is followed by its mirror image. `stretch` widens what each crop covers. With the frames
+    comes where they really lie: each box's centre, and the image pixels across and down that `object_height` spans.
     """
-    table, places = np.empty((len(boxes), FRAME_FIELDS), np.int64), np.empty((len(boxes), 4))
-    _framed(*map(np.ascontiguousarray, (images, boxes, stretch)), object_height, image_shape, crop_shape, table, places)
+    table, places = np.empty((len(boxes) << both_ways, FRAME_FIELDS), np.int64), np.empty((len(boxes), 4))
+    _framed(
+        images, np.ascontiguousarray(boxes, np.float64), stretch, object_height, image_shape, crop_shape, table, places
+    )
     return table, places
 
 
@@ -63,24 +77,36 @@ def moved(places: Array, outputs: Array, aspect: float) -> tuple[Array, Array] |
     return (boxes, margins) if _moved(places, outputs, aspect, boxes, margins) else None
 
 
-def merged(boxes: Array, margins: Array, leaders: Table) -> tuple[Array, Array]:
-    """Return a box and a margin for each leader, from all that follow it. Each weighs its squared probability."""
-    sums, totals = np.zeros((len(boxes), 4)), np.zeros(len(boxes))
-    _merged(boxes, -np.logaddexp(0, -margins), margins, leaders, sums, totals)
-    return sums, totals
-
-
 @routine
-def _located(indices: In, count: int, firsts: In, widths: In, levels: In, corners: In, stride: Pair, out: Out) -> None:
-    piece = 0
+def _located(
+    indices: Strided,
+    margins: Strided,
+    model: int,
+    count: int,
+    firsts: In,
+    widths: In,
+    levels: In,
+    corners: In,
+    stride: Pair,
+    ranks: Out,
+    out: Out,
+    ordered: Out,
+) -> bool:
     for i in range(len(indices)):
-        image, index = indices[i] // count, indices[i] % count
-        piece = piece if firsts[piece] <= index else 0
-        while piece + 1 < len(firsts) and firsts[piece + 1] <= index:
+        ranks[i, 0], ranks[i, 1] = indices[i], i
+    sort(ranks)
+    piece, sound = 0, True
+    for i in range(len(indices)):
+        image, index = ranks[i, 0] // count, ranks[i, 0] % count
+        piece = piece if firsts[model, piece] <= index else 0
+        while piece + 1 < len(levels) and firsts[model, piece + 1] <= index:
             piece += 1
-        row, column = (index - firsts[piece]) // widths[piece], (index - firsts[piece]) % widths[piece]
-        out[0, i], out[1, i] = image, levels[piece]
-        out[2, i], out[3, i] = corners[piece, 0] + row * stride[0], corners[piece, 1] + column * stride[1]
+        index, width = index - firsts[model, piece], widths[model, piece]
+        out[0, i], out[1, i], ordered[i] = image, levels[piece], margins[ranks[i, 1]]
+        out[2, i] = corners[piece, 0] + index // width * stride[0]
+        out[3, i] = corners[piece, 1] + index % width * stride[1]
+        sound &= ordered[i] == ordered[i]
+    return sound
 
 
 @routine
@@ -99,7 +125,7 @@ def _rectangles(level: In, top: In, left: In, scales: In, window_shape: Pair, ou
 
 
 @routine
-def _visible(found: In, weights: In, image_shape: Pair, out: Out, kept: Out) -> int:
+def _visible(found: Strided, weights: Strided, image_shape: Pair, out: Out, kept: Out) -> int:
     count = 0
     for i in range(len(found)):
         left, top = max(found[i, 0], 0), max(found[i, 1], 0)
@@ -115,15 +141,16 @@ def _visible(found: In, weights: In, image_shape: Pair, out: Out, kept: Out) -> 
 def _framed(
     images: In, boxes: In, stretch: In, height: float, image_shape: Pair, crop_shape: Pair, table: Out, places: Out
 ) -> None:
-    for i in range(len(boxes)):
-        table[i, 0], table[i, 5] = images[i], 0
+    for row in range(len(table)):
+        i = row >> (len(table) > len(boxes))
+        table[row, 0], table[row, 5] = images[i], row & (len(table) > len(boxes))
         for axis in range(2):  # boxes run across first, and shapes down first
             size, half = image_shape[1 - axis], crop_shape[1 - axis] / 2
-            wanted = (boxes[i, 3] - boxes[i, 1]) / height * (1.0 if axis else stretch[i])
+            wanted = (boxes[i, 3] - boxes[i, 1]) / height * (1.0 if axis or not len(stretch) else stretch[i])
             level = min(max(np.rint(size / wanted), 1.0), MAX_SIDE)
             scale = size / level
             corner = np.rint((boxes[i, axis] + boxes[i, axis + 2]) / 2 / scale - half)
-            table[i, 2 - axis], table[i, 4 - axis] = level, corner
+            table[row, 2 - axis], table[row, 4 - axis] = level, corner
             places[i, axis], places[i, axis + 2] = (corner + half) * scale, scale * height
 
 
@@ -145,17 +172,3 @@ def _moved(places: In, outputs: In, aspect: float, out: Out, margins: Out) -> bo
             half = math.exp(growth) * places[i, axis + 2] * (1.0 if axis else aspect) / 2
             out[i, axis], out[i, axis + 2] = centre - half, centre + half
     return finite
-
-
-@routine
-def _merged(boxes: In, log_scores: In, margins: In, leaders: In, sums: Out, totals: Out) -> None:
-    for i in range(len(boxes)):
-        weight = math.exp(2 * (log_scores[i] - log_scores[leaders[i]]))  # relative, so that no total underflows
-        totals[leaders[i]] += weight
-        for edge in range(4):
-            sums[leaders[i], edge] += weight * boxes[i, edge]
-    for i in range(len(boxes)):
-        if leaders[i] == i:
-            for edge in range(4):
-                sums[i, edge] /= totals[i]
-            totals[i] = margins[i] + log_scores[i] + math.log(totals[i]) / 2

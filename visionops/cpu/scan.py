@@ -13,7 +13,7 @@ from visionops.pyramid import Plan
 
 
 def scan(images: Array, plan: Plan, models: Sequence[Model], thresholds: Sequence[float]) -> list[tuple[Array, Array]]:
-    """Return, for each model, the rising indices and the margins of its hits on (N, rows, columns, channels)."""
+    """Return, for each model, the indices and the margins of its hits on (N, rows, columns, channels)."""
     indices: list[list[Array]] = [[np.empty(0, np.int64)] for _ in models]
     margins: list[list[Array]] = [[np.empty(0, np.float32)] for _ in models]
     length = models[0].spec.block_length

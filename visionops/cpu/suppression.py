@@ -3,37 +3,54 @@
 import numpy as np
 
 from visionops.cpu.kernel import Array, In, Out, helper, routine
+from visionops.cpu.sorting import falling, room_to_sort, sort
 
 _MOST_CELLS = 512  # along one axis
 _ENTRY_FIELDS = 3  # the box's number, its class, and the cell's next entry
 _GRID_FIELDS = 7  # left, top, cells a pixel across and down, rows, columns, and where its image's boxes end
+_NO_CLASSES = np.empty(0, np.int32)
 _Box = tuple[float, float, float, float]
 
 
-def suppress(boxes: Array, class_ids: Array, overlap: float, by_union: bool, images: Array | None = None) -> Array:
-    """Return the indices of the boxes that no earlier kept box of their class overlaps by more than `overlap`.
+def suppress(images: Array, boxes: Array, scores: Array, class_ids: Array, overlap: float, by_union: bool) -> Array:
+    """Return the boxes that no better kept box of their image and class overlaps by more than `overlap`.
 
-    Boxes of different `images`, which must be rising, do not meet.
+    The result is their indices, by image and best first. All arrays are contiguous, and the floats are float64.
     """
-    images = np.zeros(len(boxes), np.int64) if images is None else images
-    return (_leaders(boxes, images, class_ids, overlap, by_union, False) == np.arange(len(boxes))).nonzero()[0]
+    return _greedy(images, boxes, scores, class_ids, overlap, by_union, False)[2]
 
 
-def leaders(boxes: Array, images: Array, overlap: float) -> Array:
-    """Return, for each box, the first kept box of its image with an IoU above `overlap`. A kept box leads itself."""
-    return _leaders(boxes, images, np.zeros(len(boxes), np.int32), overlap, True, True)
+def thin(images: Array, boxes: Array, scores: Array, overlap: float) -> Array:
+    """Return the last result of `leaders` alone, which is quicker: the search stops at a box's first rival."""
+    return _greedy(images, boxes, scores, None, overlap, True, False)[2]
 
 
-def _leaders(boxes: Array, images: Array, class_ids: Array, overlap: float, by_union: bool, first: bool) -> Array:
-    found = np.arange(len(boxes))
-    if len(boxes) and overlap < 1:  # at 1 nothing is dropped, and the grid would fill with every box
-        boxes, grids = np.ascontiguousarray(boxes, np.float64), np.empty((len(boxes), _GRID_FIELDS))
-        count, cells, entries = _lay_grids(boxes, images, grids)
-        # Only the pages for the boxes that are kept get touched.
-        lists = np.empty(cells, np.int64), np.empty((entries, _ENTRY_FIELDS), np.int64)
-        kept = np.empty((entries, 4))  # a copy for each entry, since its place among all boxes is rarely in the cache
-        _suppress(boxes, np.ascontiguousarray(class_ids), grids[:count], overlap, by_union, first, *lists, kept, found)
-    return found
+def leaders(images: Array, boxes: Array, scores: Array, overlap: float) -> tuple[Array, Array, Array]:
+    """Return the order by image and best first, the place in it of each one's leader, and the leaders' indices.
+
+    A box follows the best leader of its image with which its IoU exceeds `overlap`, or else leads itself.
+    """
+    ranks, links, kept = _greedy(images, boxes, scores, None, overlap, True, True)
+    return ranks[: len(boxes), 1], links, kept
+
+
+def _greedy(
+    images: Array, boxes: Array, scores: Array, class_ids: Array | None, overlap: float, by_union: bool, first: bool
+) -> tuple[Array, Array, Array]:
+    """Boxes without classes are candidates, among which many overlaps are exactly a half. So that no last bit
+    decides those, they are compared in 256ths of a pixel.
+    """
+    count, snap = len(boxes), class_ids is None
+    ranks, ranked, grids = room_to_sort(count), np.empty((count, 4)), np.empty((count, _GRID_FIELDS))
+    cells, entries = _rank(images, boxes, scores, snap, ranks, ranked, grids)
+    if overlap >= 1:  # nothing is dropped, and the grid would fill with every box
+        return ranks, np.arange(count), ranks[:count, 1]
+    # Only the pages for the boxes that are kept get touched.
+    lists = np.empty(cells, np.int64), np.empty((entries, _ENTRY_FIELDS), np.int64)
+    copies = np.empty((entries, 4))  # one for each entry, since its place among all boxes is rarely in the cache
+    links, kept, classes = np.empty(count, np.int64), np.empty(count, np.int64), _NO_CLASSES if snap else class_ids
+    left = _suppress(ranked, ranks, classes, grids, overlap, by_union, first, *lists, copies, links, kept)
+    return ranks, links, kept[:left]
 
 
 @helper
@@ -47,12 +64,20 @@ def _cell(grid: Array, x: float, y: float) -> tuple[int, int]:
 
 
 @routine
-def _lay_grids(boxes: In, images: In, grids: Out) -> tuple[int, int, int]:
-    """Write a grid for each image. Return their number, and the most cells and entries that one needs."""
+def _rank(images: In, given: In, scores: In, snap: bool, ranks: Out, boxes: Out, grids: Out) -> tuple[int, int]:
+    """Put the boxes in order, and write a grid for each image. Return the most cells and entries that one needs."""
+    for by_image in range(2):
+        for i in range(len(boxes)):
+            ranks[i, 0], ranks[i, 1] = (images[ranks[i, 1]], ranks[i, 1]) if by_image else (falling(scores[i]), i)
+        sort(ranks)
+    for i in range(len(boxes)):
+        for edge in range(4):
+            value = given[ranks[i, 1], edge]
+            boxes[i, edge] = np.rint(value * 256) if snap else value
     count = cells = most = start = 0
     while start < len(boxes):
         stop, grid = start + 1, grids[count]
-        while stop < len(boxes) and images[stop] == images[start]:
+        while stop < len(boxes) and ranks[stop, 0] == ranks[start, 0]:
             stop += 1
         for axis in range(2):
             low, high, square = np.inf, -np.inf, 0.0
@@ -69,7 +94,7 @@ def _lay_grids(boxes: In, images: In, grids: Out) -> tuple[int, int, int]:
             entries += (right - left + 1) * (bottom - top + 1)
         grid[4], grid[5], grid[6] = rows, columns, stop
         count, cells, most, start = count + 1, max(cells, rows * columns), max(most, entries), stop
-    return count, cells, most
+    return cells, most
 
 
 @helper
@@ -82,6 +107,7 @@ def _overlaps(a: _Box, b: _Box, overlap: float, by_union: bool) -> bool:
 @routine
 def _suppress(
     boxes: In,
+    ranks: In,
     class_ids: In,
     grids: In,
     overlap: float,
@@ -89,18 +115,19 @@ def _suppress(
     first: bool,
     heads: Out,
     entries: Out,
+    copies: Out,
+    links: Out,
     kept: Out,
-    found: Out,
-) -> None:
-    """Each cell has a linked list of entries, which starts in `heads`."""
-    image, stop, used, columns, grid = 0, 0, 0, 0, grids[0]
+) -> int:
+    """Each cell has a linked list of entries, which starts in `heads`. Return how many boxes are kept."""
+    image = stop = used = columns = count = 0
     for i in range(len(boxes)):
         if i == stop:
-            grid = grids[image]
-            image, stop, used, columns = image + 1, int(grid[6]), 0, int(grid[5])
-            for cell in range(int(grid[4]) * columns):
+            image, stop, used, columns = image + 1, int(grids[image, 6]), 0, int(grids[image, 5])
+            for cell in range(int(grids[image - 1, 4]) * columns):
                 heads[cell] = -1
-        box, leader = _box_at(boxes, i), i
+        box, leader, grid = _box_at(boxes, i), i, grids[image - 1]
+        class_id = class_ids[ranks[i, 1]] if len(class_ids) else 0
         (top, left), (bottom, right) = _cell(grid, box[0], box[1]), _cell(grid, box[2], box[3])
         across, covered = right - left + 1, (right - left + 1) * (bottom - top + 1)
         # A box that holds over half of another holds its centre, so that cell comes first and may be the only one.
@@ -110,17 +137,19 @@ def _suppress(
                 row, column = top + (number - 1) // across, left + (number - 1) % across
             entry = heads[row * columns + column]
             while entry >= 0 and (first or leader == i):
-                rival = entries[entry, 0] < leader and entries[entry, 1] == class_ids[i]
-                if rival and _overlaps(box, _box_at(kept, entry), overlap, by_union):
+                rival = entries[entry, 0] < leader and entries[entry, 1] == class_id
+                if rival and _overlaps(box, _box_at(copies, entry), overlap, by_union):
                     leader = entries[entry, 0]
                 entry = entries[entry, 2]
             if leader < i and not first:
                 break
-        found[i] = leader
+        links[i] = leader
         if leader == i:
+            kept[count], count = ranks[i, 1], count + 1
             for row in range(top, bottom + 1):
                 for cell in range(row * columns + left, row * columns + right + 1):
-                    entries[used, 0], entries[used, 1], entries[used, 2] = i, class_ids[i], heads[cell]
-                    kept[used, 0], kept[used, 1], kept[used, 2], kept[used, 3] = box
+                    entries[used, 0], entries[used, 1], entries[used, 2] = i, class_id, heads[cell]
+                    copies[used, 0], copies[used, 1], copies[used, 2], copies[used, 3] = box
                     heads[cell] = used
                     used += 1
+    return count

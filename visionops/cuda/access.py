@@ -12,8 +12,8 @@ from numba import types
 from visionops import conversions
 from visionops.conversions import numpy_dtype
 from visionops.cuda.runtime import intrinsic
+from visionops.view import PACK_BYTES
 
-PACK_BYTES = 16
 _I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
 
 

@@ -1,11 +1,13 @@
 """The list to which kernels append the windows that pass a threshold."""
 
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from visionops import rules
 from visionops.cuda.runtime import Items, Work, carray, cuda, device_function
 from visionops.cuda.scalars import float32
 from visionops.view import Pointer, Stream
@@ -13,6 +15,8 @@ from visionops.view import Pointer, Stream
 FIRST_CAPACITY = 1 << 16
 _FIRST_READ = 4000  # hits fetched with their count; only a longer list needs a second copy
 _HEADER = 2  # int64 words: the count, and whether a pixel was invalid. Each hit then takes two more.
+_HIT, _BYTE = np.dtype([("key", np.int64), ("margin", np.float32)], align=True), np.dtype(np.uint8)
+_HIT_BYTES = _HIT.itemsize
 
 
 class HitList(NamedTuple):
@@ -36,25 +40,30 @@ def append(words: Items, floats: Items, capacity: int, key: int, margin: float32
         floats[2 * (_HEADER + 2 * slot + 1)], floats[2 * (_HEADER + 2 * slot + 1) + 1] = margin, 0
 
 
-def collect(stream: Stream, run: Callable[[HitList], None]) -> tuple[NDArray[Any], NDArray[Any], bool]:
-    """Return the rising keys and the margins of all that `run` appends, and whether it met an invalid pixel."""
+def new_list(work: Work, capacity: int) -> HitList:
+    """Return an empty list in workspace."""
+    words = work.allocate(_HEADER + 2 * capacity, np.int64)
+    # The header needs it; the rest is so that no unwritten byte is read.
+    work.clear(words, _HEADER + 2 * min(_FIRST_READ, capacity))
+    return HitList(words, Pointer(words.address, np.dtype(np.float32)), capacity)
+
+
+def collect(stream: Stream, queue: Callable[[Work, int], int]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the keys and the margins of all hits, in no order.
+
+    `queue` makes a list of the given capacity, queues what appends to it, and returns its address.
+    """
     capacity = FIRST_CAPACITY
     while True:
         with Work(stream) as work:
-            words = work.allocate(_HEADER + 2 * capacity, np.int64)
-            first_words = _HEADER + 2 * min(_FIRST_READ, capacity)
-            work.clear(words, first_words)  # the header needs it; the rest is so that no unwritten byte is read
-            run(HitList(words, Pointer(words.address, np.dtype(np.float32)), capacity))
-            found = work.read(words, first_words)
-            count, invalid = found[:_HEADER].tolist()
+            address = queue(work, capacity)
+            landed = work.peek(address, _HIT_BYTES * (1 + min(_FIRST_READ, capacity)))
+            count, invalid = struct.unpack_from("2q", landed)
             if invalid:
-                count = 0
-            if count > capacity:
-                capacity = count
-                continue
-            if count > _FIRST_READ:
-                found = work.read(words, _HEADER + 2 * count)
-        records = found[_HEADER : _HEADER + 2 * count]
-        # Threads append in any order; the keys restore the grid's.
-        order = np.argsort(records[::2])
-        return records[::2][order], records.view(np.float32)[2::4][order], bool(invalid)
+                raise ValueError(rules.bad_pixels_message("a value outside that range"))
+            if count <= capacity:
+                size = _HIT_BYTES * (1 + count)
+                own = bytes(landed[:size]) if count <= _FIRST_READ else work.read(Pointer(address, _BYTE), size)
+                records = np.frombuffer(own, _HIT, count, _HIT_BYTES)
+                return records["key"], records["margin"]
+        capacity = count

@@ -6,10 +6,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from visionops.cuda.access import PACK_BYTES
 from visionops.cuda.runtime import device_function, libdevice
 from visionops.cuda.scalars import int64
-from visionops.view import Pointer
+from visionops.view import PACK_BYTES, Pointer
 
 TABLE_AXES = 3
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from visionops import dtypes
 from visionops.cuda import runtime
-from visionops.cuda.access import PACK_BYTES, PAIRS_FROM, pair_max, pair_min, read
+from visionops.cuda.access import PAIRS_FROM, pair_max, pair_min, read
 from visionops.cuda.copy import contiguous
 from visionops.cuda.groups import WARP, fitting_group, group_max
 from visionops.cuda.indexing import divide, reciprocal
 from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, device_function, kernel
 from visionops.cuda.scalars import int32, int64
 from visionops.dtypes import DType
-from visionops.view import DeviceView, Pointer
+from visionops.view import PACK_BYTES, DeviceView, Pointer
 
 _THREADS = 256
 _WARPS = _THREADS // WARP

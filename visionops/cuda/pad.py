@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from visionops import dtypes, rules
 from visionops.axes import Mapping
-from visionops.cuda.access import PACK_BYTES, write
+from visionops.cuda.access import write
 from visionops.cuda.indexing import as_pack, axis_parameters, divide, reciprocal, skew
 from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, device_function, kernel
 from visionops.cuda.sampling import border_run
 from visionops.cuda.scalars import int32, int64, uint32, uint64
-from visionops.view import DeviceView, Pointer
+from visionops.view import PACK_BYTES, DeviceView, Pointer
 
 _THREADS = 256
 _PACKS = 4  # for a thread

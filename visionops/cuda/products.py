@@ -32,14 +32,21 @@ class Matrix(NamedTuple):
     depth: int
 
 
-def matrix(work: Work, planes: ArrayLike, shifts: ArrayLike, weights: NDArray[np.float32]) -> Matrix:
-    """Upload `weights`, shaped (groups, terms, 16), and where each term's value lies."""
+def tables(
+    planes: ArrayLike, shifts: ArrayLike, weights: NDArray[np.float32]
+) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """Return where each term's value lies, and `weights`, shaped (groups, terms, 16), with the terms padded."""
     groups, terms, _ = weights.shape
     depth = terms + -terms % (2 * _AHEAD * WARPS)
     places, padded = np.empty((groups, depth, 2), np.int64), np.zeros((groups, depth, OUTPUTS), np.float32)
     places[:, :terms, 0], places[:, :terms, 1], padded[:, :terms] = planes, shifts, weights
     places[:, terms:] = places[:, :1]
-    return Matrix(work.upload(places), work.upload(padded), depth)
+    return places, padded
+
+
+def upload(work: Work, places: NDArray[np.int64], weights: NDArray[np.float32]) -> Matrix:
+    """Put what `tables` gave on the device."""
+    return Matrix(work.upload(places), work.upload(weights), weights.shape[1])
 
 
 @device_function

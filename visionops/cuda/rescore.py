@@ -14,18 +14,20 @@ from numpy.typing import NDArray
 from visionops.cuda import access, hog, products
 from visionops.cuda.crops import crops
 from visionops.cuda.groups import WARP
+from visionops.cuda.kept import Kept
 from visionops.cuda.layout import Layout, lay_out
 from visionops.cuda.pixels import packed
 from visionops.cuda.products import ITEMS, RESULTS, SIDE
-from visionops.cuda.reuse import Kept, Replay
+from visionops.cuda.replay import Replay
 from visionops.cuda.runtime import Items, Work, blocks_for, cuda, kernel
 from visionops.cuda.scalars import float32, int32, uint32
 from visionops.frames import FRAME_FIELDS
 from visionops.network import GROUP, OUTPUTS, SPEC, Network, Step
 from visionops.pyramid import PIECE_FIELDS, Grid, Piece, Sampling, Table, as_table
-from visionops.view import DeviceView, Pointer
+from visionops.view import DeviceView, Pointer, contiguous_view
 
 CHUNK_ITEMS = 64 << 20  # of all the crops in hand
+_ITEM = np.dtype(np.float32)
 _PARTS, _FEW_GROUPS, _LONG_SUM = 8, 64, 512
 
 
@@ -73,20 +75,19 @@ _convolve.most_registers = products.MOST_REGISTERS
 
 def rescore(images: DeviceView, table: Table, network: Network) -> NDArray[np.float32]:
     """Return the network's outputs for each frame in `table`, on (N, rows, columns, channels) `images`."""
-    program, resident = network.program, _resident(network, images.stream.device)
+    resident = _resident(network, images.stream.device)
     # Beside its items, a crop has a gradient's two numbers for each pixel. A CUDA grid is at most 65,535 deep.
     chunk = min(CHUNK_ITEMS // (resident.items + 3 * math.prod(network.crop_shape)), 65535) // SIDE * SIDE
     out = np.empty((len(table), OUTPUTS), np.float32)
     with Work(images.stream) as outer:
         pixels = packed(outer, images, 0, images.shape[0])
         for first in range(0, len(table), chunk):
-            some, frames = table[first : first + chunk], _rounded_up(table[first : first + chunk], images.shape, chunk)
+            some = table[first : first + chunk]
+            frames = _rounded_up(some, images.shape, chunk)
             pitch = blocks_for(len(frames), SIDE) * SIDE
             with Work(images.stream) as work:
-                items = work.allocate(resident.items * pitch, np.float32)
-                work.clear(items, resident.items * pitch)
-                _replay(resident, images.shape[1:], pixels.dtype, len(frames))(work, pixels, work.upload(frames), items)
-                outputs = work.read(items.after(program.output_start * pitch), OUTPUTS * pitch)
+                items = _queue(work, resident, pixels, images.shape, work.upload(frames), len(frames))
+                outputs = work.read(items.after(network.program.output_start * pitch), OUTPUTS * pitch)
             out[first : first + chunk] = outputs.reshape(OUTPUTS, pitch).T[: len(some)]
     return out
 
@@ -100,17 +101,29 @@ def _rounded_up(table: Table, image_shape: tuple[int, ...], most: int) -> Table:
 
 
 @functools.lru_cache(maxsize=128)
-def _replay(resident: _Resident, image_shape: tuple[int, ...], dtype: np.dtype[Any], count: int) -> Replay:
-    def queue(work: Work, pixels: Pointer, frames: Pointer, items: Pointer) -> None:
+def _replay(resident: _Resident, *key: Any) -> Replay:
+    return Replay(tables=True)
+
+
+def _queue(
+    work: Work, resident: _Resident, pixels: Pointer, shape: tuple[int, ...], frames: Pointer, count: int
+) -> Pointer:
+    """Queue the network on `count` frames, and return all its items."""
+    replay = _replay(resident, shape, pixels.dtype, count)
+    if replay.script:
+        return Pointer(replay.script.queue(work, pixels.address, frames.address), _ITEM)
+    arrays = contiguous_view(pixels, shape, work.stream), contiguous_view(frames, (count, FRAME_FIELDS), work.stream)
+    with replay.noting(*arrays):
         pitch = blocks_for(count, SIDE) * SIDE
-        grey = crops(work, pixels, image_shape, frames, count, resident.layout.grid.image_shape)
+        items = work.allocate(resident.items * pitch, _ITEM)
+        grey = crops(work, pixels, shape[1:], frames, count, resident.layout.grid.image_shape)
+        work.clear(items, resident.items * pitch)
         target = hog.Target(items.after(resident.input_start * pitch), 1, SPEC.block_length * pitch, pitch)
         hog.fill_grid(work, grey, count, 1, resident.layout, target)
         for positions, groups, args in resident.steps:
             grid = (blocks_for(positions * pitch, ITEMS), groups)
             _convolve.launch(work, grid, products.THREADS, items, pitch, *args)
-
-    return Replay(queue)
+    return items
 
 
 @functools.lru_cache(maxsize=16)
@@ -151,6 +164,6 @@ def _in_parts(step: Step, spare: int) -> tuple[Step, Step]:
 
 def _uploaded(work: Work, step: Step) -> tuple[int, int, tuple[Any, ...]]:
     places = (work.upload(np.ascontiguousarray(table)) for table in (step.sources, step.targets))
-    matrix = products.matrix(work, step.offsets, 0, step.weights[:, 1:])
+    matrix = products.upload(work, *products.tables(step.offsets, 0, step.weights[:, 1:]))
     ending = work.upload(step.weights[:, 0].copy()), 0 if step.rectified else -math.inf
     return len(step.sources), len(step.weights), (*places, len(step.sources), *matrix, *ending)

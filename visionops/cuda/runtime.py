@@ -9,7 +9,7 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,12 +37,13 @@ Items = Any  # inside a kernel: a pointer, indexed by item
 POOL_BYTES = 1 << 30  # freed workspace beyond this goes back to the driver
 ASYNCHRONOUS_BYTES = 64 << 10  # the driver takes an upload up to this size without waiting for the stream
 LANDING_BYTES = 64 << 10  # a download up to this size goes through pinned memory, which halves its latency
+_SLOTS = 512  # for a kernel's parameters
 
 _NO_MEMORY = "the GPU is out of memory; free some, or use smaller images"
 
 _reserved: set[tuple[int, bool]] = set()
 _staging = threading.local()
-_landings: list[tuple[int, NDArray[np.uint8]]] = []  # those not in use, each with its address
+_landings: list[tuple[int, Any]] = []  # those not in use, each with its address
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -81,6 +82,11 @@ def _context(device: int) -> int:
     return int(_checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(device)))))
 
 
+def is_current(device: int) -> bool:
+    """Whether the calling thread is in the device's context, as it is once torch or CuPy has used that device."""
+    return _context(device) == int(driver.cuCtxGetCurrent()[1] or 0)
+
+
 @functools.cache
 def _pool(device: int, kept: bool) -> Any:
     """A stream-ordered pool of our own, so that the host program's keeps its settings.
@@ -104,9 +110,9 @@ def own_stream(device: int) -> Stream:
         return Stream(device, int(_checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))))
 
 
-def _new_landing() -> tuple[int, NDArray[np.uint8]]:
+def _new_landing() -> tuple[int, Any]:
     address = int(_checked(driver.cuMemHostAlloc(LANDING_BYTES, driver.CU_MEMHOSTALLOC_PORTABLE)))
-    return address, np.asarray((ctypes.c_uint8 * LANDING_BYTES).from_address(address))
+    return address, memoryview((ctypes.c_uint8 * LANDING_BYTES).from_address(address))
 
 
 @functools.cache
@@ -126,6 +132,13 @@ def device_name() -> str:
     """Return the name of the calling thread's device."""
     name = _checked(driver.cuDeviceGetName(256, _checked(driver.cuDeviceGet(current_device()))))
     return str(name.partition(b"\0")[0].decode())
+
+
+@functools.cache
+def device_count() -> int:
+    """Return how many devices this process sees."""
+    _start()
+    return int(_checked(driver.cuDeviceGetCount()))
 
 
 def device_of(address: int) -> int:
@@ -177,34 +190,69 @@ class Loaded(NamedTuple):
     owner: Any
 
 
+class _PerThread(threading.local):
+    """The parameters of the launch in hand, and the array of their addresses that the driver reads."""
+
+    def __init__(self) -> None:
+        self.slots = bytearray(8 * _SLOTS)
+        self.table = np.frombuffer(self.slots).ctypes.data + 8 * np.arange(_SLOTS, dtype=np.uint64)
+        self.address = self.table.ctypes.data
+        self.tape: list[tuple[Any, ...]] | None = None
+
+
+_thread = _PerThread()
+
+
+@contextlib.contextmanager
+def taping() -> Iterator[list[tuple[Any, ...]]]:
+    """List what this thread asks of any `Work` within the block: for each step a name, and then its arguments."""
+    _thread.tape = tape = list[tuple[Any, ...]]()
+    try:
+        yield tape
+    finally:
+        _thread.tape = None
+
+
+def _note(*step: Any) -> None:
+    if _thread.tape is not None:
+        _thread.tape.append(step)
+
+
 class Work:
     """A run of work on one stream. Memory allocated within the ``with`` block is freed, in order, at its end."""
+
+    _landing: tuple[int, Any] | None = None
 
     def __init__(self, stream: Stream, kept: bool = False) -> None:
         self.stream, self._kept = stream, kept
         self._allocations: list[Any] = []
 
     def __enter__(self) -> "Work":
-        context = _context(self.stream.device)
-        self._pushed = int(driver.cuCtxGetCurrent()[1] or 0) != context
+        self._pushed = not is_current(self.stream.device)
         if self._pushed:
-            _checked(driver.cuCtxPushCurrent(context))
+            _checked(driver.cuCtxPushCurrent(_context(self.stream.device)))
         return self
 
     def __exit__(self, *exception: object) -> None:
         for allocation in self._allocations:
             driver.cuMemFreeAsync(allocation, self.stream.handle)
+        if self._allocations and not self._kept:  # old tables go whenever Python collects them
+            _note("free")
+        if self._landing:
+            _landings.append(self._landing)
         if self._pushed:
             driver.cuCtxPopCurrent()
 
     def allocate(self, items: int, dtype: DTypeLike) -> Pointer:
         kind = np.dtype(dtype)
+        return Pointer(self.allocate_bytes(items * kind.itemsize or 1), kind)
+
+    def allocate_bytes(self, size: int) -> int:
         device, handle = self.stream
-        allocation = _checked(
-            driver.cuMemAllocFromPoolAsync(items * kind.itemsize or 1, _pool(device, self._kept), handle)
-        )
+        allocation = _checked(driver.cuMemAllocFromPoolAsync(size, _pool(device, self._kept), handle))
         self._allocations.append(allocation)
-        return Pointer(int(allocation), kind)
+        _note("allocate", address := int(allocation), size)
+        return address
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         """Return the calling thread's pinned host bytes. Pinning is slow, so they serve until more are needed."""
@@ -219,22 +267,35 @@ class Work:
             with contextlib.suppress(MemoryError), Work(self.stream, self._kept) as work:  # a small image may still fit
                 work.allocate(size, np.uint8)
 
-    def queue(self, loaded: Loaded, grid: tuple[int, int], threads: int, parameters: int) -> None:
-        """Launch a kernel. `parameters` is the address of a list of their addresses."""
-        stream = self.stream.handle
-        _checked(driver.cuLaunchKernel(loaded.handle, grid[0], grid[1], 1, threads, 1, 1, 0, stream, parameters, 0))
+    def queue(self, loaded: Loaded, grid: tuple[int, int], threads: int, values: Sequence[Any]) -> None:
+        """Launch a kernel."""
+        own, stream = _thread, self.stream.handle
+        loaded.layout.pack_into(own.slots, 0, *values)
+        result = driver.cuLaunchKernel(loaded.handle, grid[0], grid[1], 1, threads, 1, 1, 0, stream, own.address, 0)
+        if result[0]:
+            _checked(result)
+        if own.tape is not None:
+            own.tape.append(("queue", loaded, grid, threads, values))
 
     def clear(self, target: Pointer, items: int) -> None:
-        _checked(driver.cuMemsetD8Async(target.address, 0, items * target.dtype.itemsize, self.stream.handle))
+        self.clear_bytes(target.address, items * target.dtype.itemsize)
+
+    def clear_bytes(self, address: int, size: int) -> None:
+        _checked(driver.cuMemsetD8Async(address, 0, size, self.stream.handle))
+        _note("clear", address, size)
 
     def write(self, target: Pointer, array: NDArray[Any]) -> None:
         """Copy a contiguous host array to the device. Pageable memory may be reused as soon as this returns."""
         source = array.__array_interface__["data"][0]
         _checked(driver.cuMemcpyHtoDAsync(target.address, source, array.nbytes, self.stream.handle))
+        _note("write")
 
     def upload(self, table: NDArray[Any]) -> Pointer:
         """Put a small contiguous table in workspace, without waiting for earlier work."""
         target = self.allocate(table.size, table.dtype)
+        if table.nbytes <= ASYNCHRONOUS_BYTES:
+            self.write(target, table)
+            return target
         flat, step = table.reshape(-1), ASYNCHRONOUS_BYTES // table.itemsize
         for start in range(0, len(flat), step):
             self.write(target.after(start), flat[start : start + step])
@@ -243,29 +304,36 @@ class Work:
     def read(self, source: Pointer, items: int) -> NDArray[Any]:
         """Wait for the stream, and return a host copy."""
         size = items * source.dtype.itemsize
-        if size > LANDING_BYTES:
-            array = np.empty(items, source.dtype)
-            self._download(array.__array_interface__["data"][0], source, size)
-            return array
-        try:
-            landing = _landings.pop()
-        except IndexError:
-            landing = _new_landing()
-        self._download(landing[0], source, size)
-        array = landing[1][:size].view(source.dtype).copy()
-        _landings.append(landing)
+        if size <= LANDING_BYTES:
+            return np.frombuffer(self.peek(source.address, size), source.dtype, items).copy()
+        array = np.empty(items, source.dtype)
+        self._download(array.__array_interface__["data"][0], source.address, size)
         return array
 
-    def _download(self, target: int, source: Pointer, size: int) -> None:
-        _checked(driver.cuMemcpyDtoHAsync(target, source.address, size, self.stream.handle))
+    def peek(self, address: int, size: int) -> memoryview:
+        """Wait for the stream, and return at most `LANDING_BYTES`. The next read, or the block's end, spoils them."""
+        assert size <= LANDING_BYTES
+        landing, self._landing = self._landing, None  # an interrupted copy may still arrive, so nobody else may get it
+        try:
+            landing = landing or _landings.pop()
+        except IndexError:
+            landing = _new_landing()
+        self._download(landing[0], address, size)
+        self._landing = landing
+        return landing[1][:size]
+
+    def _download(self, target: int, source: int, size: int) -> None:
+        _checked(driver.cuMemcpyDtoHAsync(target, source, size, self.stream.handle))
         self.wait()
 
     def wait(self) -> None:
         """Block until the stream is idle."""
+        _note("wait")
         _checked(driver.cuStreamSynchronize(self.stream.handle))
 
     def follow(self, other: Stream) -> None:
         """Make later work here wait for what is now queued on `other`, without blocking the host."""
+        _note("follow")
         event = _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         try:
             _checked(driver.cuEventRecord(event, other.handle))
@@ -287,24 +355,6 @@ _SCALARS = {
     "float32": (types.float32, "f4x"),
     "float": (types.float64, "d"),
 }
-_SLOTS = 512
-
-
-class _Parameters(threading.local):
-    """The slots of the launch in hand, and the array of their addresses that the driver reads."""
-
-    def __init__(self) -> None:
-        self.slots = bytearray(8 * _SLOTS)
-        self.table = np.frombuffer(self.slots).ctypes.data + 8 * np.arange(_SLOTS, dtype=np.uint64)
-        self.address = self.table.ctypes.data
-
-
-_parameters = _Parameters()
-
-
-def packed_slots(count: int) -> tuple[int, ...]:
-    """Return the parameters of the calling thread's latest launch, as bits."""
-    return struct.unpack_from(f"<{count}q", _parameters.slots)
 
 
 class Kernel:
@@ -339,20 +389,19 @@ class Kernel:
             values[index], dtype = args[index]
             key.append(dtype)
         loaded = self._loaded.get(tuple(key)) or self._load(tuple(key), args)
-        loaded.layout.pack_into(_parameters.slots, 0, *values)
-        work.queue(loaded, grid, threads, _parameters.address)
+        work.queue(loaded, grid, threads, values)
 
     def _load(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Loaded:
         with global_compiler_lock, _plain_memory_errors():
             if key not in self._loaded:
-                handle, owner = self._compile(key[0], args)
+                handle, owner = self._compile(key, args)
                 layout = "".join(scalar[1] if scalar else "Q" for scalar in self._scalars)
                 layout += "q" * (key[1] - len(self._scalars))
                 self._loaded[key] = Loaded(handle, struct.Struct("<" + layout), self._pointers, owner)
         return self._loaded[key]
 
-    def _compile(self, device: int, args: tuple[Any, ...]) -> tuple[Any, Any]:
-        signature, target = self.signature(args), (capability(device), numba_cuda.__version__)
+    def _compile(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> tuple[Any, Any]:
+        signature, target = self.signature(args), (capability(key[0]), numba_cuda.__version__)
         jit = functools.partial(cuda.jit, max_registers=self.most_registers)
         dispatcher = compile_variant(self.function, signature, jit, "cuda", target)
         function = dispatcher.overloads[signature].library.get_cufunc()

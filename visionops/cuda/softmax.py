@@ -6,12 +6,11 @@ from visionops import dtypes
 from visionops.axes import map_axes
 from visionops.cuda import softmax_held as held
 from visionops.cuda import softmax_streamed as streamed
-from visionops.cuda.access import PACK_BYTES
 from visionops.cuda.const import const
 from visionops.cuda.groups import WARP, fitting_group
 from visionops.cuda.indexing import reciprocal, skew
 from visionops.cuda.runtime import Work, blocks_for
-from visionops.view import DeviceView, Pointer
+from visionops.view import PACK_BYTES, DeviceView, Pointer
 
 _LEAST_GROUP = 8  # a thread for each loose item of a row, and whole cache lines for each load
 _PART_TILES = 8

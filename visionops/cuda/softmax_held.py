@@ -8,12 +8,13 @@ import math
 from typing import Any
 
 from visionops import dtypes
-from visionops.cuda.access import PACK_BYTES, read, write
+from visionops.cuda.access import read, write
 from visionops.cuda.groups import WARP, group_max, group_sum
 from visionops.cuda.indexing import divide
 from visionops.cuda.runtime import Items, Kernel, cuda, device_function, kernel
 from visionops.cuda.scalars import int32, uint32
 from visionops.dtypes import DType
+from visionops.view import PACK_BYTES
 
 THREADS = 128
 MOST_HELD = 32  # items for a thread

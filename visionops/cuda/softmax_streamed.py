@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from visionops import dtypes
-from visionops.cuda.access import PACK_BYTES, read, write
+from visionops.cuda.access import read, write
 from visionops.cuda.groups import WARP, group_max, group_sum
 from visionops.cuda.indexing import divide
 from visionops.cuda.runtime import Items, Kernel, cuda, device_function, kernel
 from visionops.cuda.scalars import float64, int32
 from visionops.cuda.softmax_held import exponentials, finish, highest
 from visionops.dtypes import DType
+from visionops.view import PACK_BYTES
 
 THREADS = 256
 PACKS = 4  # that a thread has in flight along a row

@@ -7,6 +7,7 @@ window. The second adds up a window's rows, and so never reads the positions at 
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,26 +100,31 @@ def _margins(
 
 def scorer(work: Work, model: Model, windows: Windows) -> Scorer:
     """Queue the upload of what scoring needs."""
-    value, column, weights = _terms(model)
-    matrix = products.matrix(work, value, column * windows.spacing.dilation[1], weights)
+    matrix = products.upload(work, *_terms(model, windows.spacing.dilation[1]))
     return Scorer(model, windows, matrix, work.upload(windows.sweeps))
 
 
 @functools.lru_cache(maxsize=64)
-def _terms(model: Model) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float32]]:
+def _terms(model: Model, dilation: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     """Columns are innermost, since neighbouring ones share cache lines."""
     rows, columns, length = model.weights.shape
     padded = np.pad(model.weights, ((0, -rows % OUTPUTS), (0, 0), (0, 0)))
     weights = padded.reshape(-1, OUTPUTS, columns, length).transpose(0, 3, 2, 1).reshape(-1, length * columns, OUTPUTS)
-    return *np.divmod(np.arange(length * columns), columns), weights
+    value, column = np.divmod(np.arange(length * columns), columns)
+    return products.tables(value, column * dilation, weights)
 
 
-def _score(work: Work, planes: Pointer, images: int, scorer: Scorer, target: tuple[Any, ...]) -> None:
+def new_sums(work: Work, images: int, scorers: Iterable[Scorer]) -> Pointer:
+    """Return room for the sums of each row of a window, which `scorers` use in turn."""
+    most = max((len(scorer.model.weights) * scorer.windows.blocks for scorer in scorers), default=0)
+    return work.allocate(images * most, np.float32)
+
+
+def _score(work: Work, planes: Pointer, sums: Pointer, images: int, scorer: Scorer, target: tuple[Any, ...]) -> None:
     model, windows, matrix, sweeps = scorer
     (rows, columns, _), (step, dilation) = model.weights.shape, windows.spacing
     plane, total = images * windows.blocks, images * windows.count
     count = plane - (columns - 1) * dilation[1]  # no window starts later
-    sums = work.allocate(rows * plane, np.float32)
     grid = (blocks_for(count, ITEMS), blocks_for(rows, OUTPUTS))
     _row_products.launch(work, grid, products.THREADS, planes, plane, *matrix, count, rows, sums)
     layout = (sweeps, len(windows.sweeps), windows.blocks, windows.count, total)
@@ -127,10 +133,17 @@ def _score(work: Work, planes: Pointer, images: int, scorer: Scorer, target: tup
 
 
 def append_hits(
-    work: Work, planes: Pointer, images: int, scorer: Scorer, threshold: float, found: hits.HitList, keys: Pair
+    work: Work,
+    planes: Pointer,
+    sums: Pointer,
+    images: int,
+    scorer: Scorer,
+    threshold: float,
+    found: hits.HitList,
+    keys: Pair,
 ) -> None:
     """Append the hits among the windows. `keys` are the first window's key, and the step from image to image."""
-    _score(work, planes, images, scorer, (False, *found, threshold, *keys))
+    _score(work, planes, sums, images, scorer, (False, *found, threshold, *keys))
 
 
 def _planes(work: Work, blocks: DeviceView) -> Pointer:
@@ -144,8 +157,9 @@ def score_windows(blocks: DeviceView, model: Model, windows: Windows, out: Devic
     """Fill contiguous `out` with the margins of `windows` over each grid in `blocks`."""
     unused = Pointer(0, np.dtype(np.int64))
     with Work(blocks.stream) as work:
+        images, tables = math.prod(blocks.shape[:-3]), scorer(work, model, windows)
         target = (True, unused, out.pointer, 0, 0.0, 0, 0)
-        _score(work, _planes(work, blocks), math.prod(blocks.shape[:-3]), scorer(work, model, windows), target)
+        _score(work, _planes(work, blocks), new_sums(work, images, [tables]), images, tables, target)
 
 
 def detect_windows(
@@ -153,9 +167,16 @@ def detect_windows(
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return the rising indices and the margins of the windows that are not below `threshold`."""
 
-    def run(found: hits.HitList) -> None:
-        with Work(blocks.stream) as work:
-            images, tables = math.prod(blocks.shape[:-3]), scorer(work, model, windows)
-            append_hits(work, _planes(work, blocks), images, tables, threshold, found, (0, windows.count))
+    def queue(work: Work, capacity: int) -> int:
+        images, tables, found = (
+            math.prod(blocks.shape[:-3]),
+            scorer(work, model, windows),
+            hits.new_list(work, capacity),
+        )
+        planes, sums = _planes(work, blocks), new_sums(work, images, [tables])
+        append_hits(work, planes, sums, images, tables, threshold, found, (0, windows.count))
+        return found.words.address
 
-    return hits.collect(blocks.stream, run)[:2]
+    keys, margins = hits.collect(blocks.stream, queue)
+    order = keys.argsort()
+    return keys[order], margins[order]

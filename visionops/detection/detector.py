@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from visionops import arguments, boxes, rules
+from visionops import arguments, rules
 from visionops.arguments import Pair
-from visionops.cpu import placing
+from visionops.cpu import placing, scoring
 from visionops.cpu.suppression import suppress
-from visionops.detection.candidates import Candidates, ranking
+from visionops.detection.candidates import Candidates
 from visionops.detection.refining import refine
 from visionops.detections import Detections
 from visionops.io.images import is_picture, read_image
@@ -149,37 +149,29 @@ class Detector:
 
     def _detect(self, source: Operand, batched: bool) -> list[Detections]:
         view = photos(source, batched, "images" if batched else "image")
-        count, *size, _ = view.shape
-        shape = (size[0], size[1])
-        parts, classes = [], []
+        count, shape = view.shape[0], view.shape[1:3]
+        parts = []
         for pyramid, models in self._groups.items():
-            windows = tuple(model.window_shape for model in models)
+            windows = tuple([model.window_shape for model in models])
             levels, scales = _levels(shape, pyramid, windows, self._levels_per_octave)
-            margins = [
+            lowest = [
                 model.second_stage.min_margin if model.second_stage else _lowest_margin(self._threshold_of(model))
                 for model in models
             ]
-            scanned = scan(source, view, levels, models, margins, pyramid.stride, pyramid.border, _SAMPLING)
+            scanned = scan(source, view, levels, models, lowest, pyramid.stride, pyramid.border, _SAMPLING)
             for model, hits in zip(models, scanned, strict=True):
                 placed = placing.on_objects(hits.level, hits.top, hits.left, scales, model.object_xyxy)
                 found = Candidates(hits.image, placed, hits.margin)
                 if model.second_stage:
                     found = refine(source, view, model, found)
-                parts.append(found.where(_probability(found.margins) >= self._threshold_of(model)))
-                classes.append(np.full(len(parts[-1].image), model.class_id, np.int32))
-        return self._finished(Candidates.join(parts), np.concatenate(classes), shape, count)
-
-    def _finished(self, found: Candidates, class_ids: Any, shape: Pair, count: int) -> list[Detections]:
-        """Clip and suppress the boxes of all models and images."""
-        inside = boxes.clipped(found.boxes, shape)
+                parts.append(scoring.reported(found, model.class_id, self._threshold_of(model), shape, self._clip))
+        image, boxes, margins, scores, class_ids = (
+            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        )
         # Ranked by margin, since large ones all round to a probability of 1.
-        order = ranking(found.image, found.margins)
-        # With a wide border an object's box can lie wholly outside the image.
-        order = order[((inside[:, 2] > inside[:, 0]) & (inside[:, 3] > inside[:, 1])).take(order)]
-        shown, image = inside if self._clip else found.boxes.astype(np.float32), found.image
-        order = order.take(suppress(shown.take(order, 0), class_ids[order], self._overlap, False, image[order]))
-        kept = Detections(shown.take(order, 0), _probability(found.margins[order]), class_ids[order])
-        return [kept] if count == 1 else split_by_image(kept, image[order], count)
+        order = suppress(image, boxes, margins, class_ids, self._overlap, False)
+        kept = Detections(boxes.take(order, 0), scores.take(order), class_ids.take(order))
+        return [kept] if count == 1 else split_by_image(kept, image.take(order), count)
 
 
 @functools.lru_cache(maxsize=64)
@@ -191,7 +183,7 @@ def _levels(shape: Pair, pyramid: _Pyramid, windows: tuple[Pair, ...], per_octav
         scale = pyramid.first_scale * 2 ** (len(levels) / per_octave)
         rows, columns = round(shape[0] / scale), round(shape[1] / scale)
         if rows < least[0] or columns < least[1] or scale > pyramid.last_scale * (1 + 1e-9):
-            return tuple(levels), np.divide(shape[::-1], np.reshape(levels, (-1, 2))[:, ::-1])
+            return tuple(levels), np.divide(shape[::-1], np.reshape(levels, (-1, 2))[:, ::-1], order="C")
         levels.append((rows, columns))
 
 
@@ -220,11 +212,6 @@ def _scale_range(model: Model, min_height: float | None, max_height: float | Non
     if highest < lowest:
         raise ValueError(f"max_height must be at least min_height, {lowest:g}, got {highest:g}")
     return lowest / native, highest / native
-
-
-def _probability(margins: Any) -> Any:
-    with np.errstate(over="ignore", under="ignore"):
-        return (1 / (1 + np.exp(-margins.astype(np.float64)))).astype(np.float32)
 
 
 def _lowest_margin(threshold: float) -> float:

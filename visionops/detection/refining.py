@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from visionops import frames
 from visionops.boxes import Boxes
-from visionops.cpu import placing
+from visionops.cpu import placing, scoring
 from visionops.detection.candidates import Candidates
 from visionops.model import Model
 from visionops.ops.arrays import Operand, View
@@ -20,19 +19,25 @@ def refine(source: Operand, images: View, model: Model, hits: Candidates) -> Can
     if not len(hits.image):
         return hits
     seen = look(source, images, model, hits.thinned(stage.overlap))
-    promising = seen.margins >= stage.second_look
-    again = look(source, images, model, seen.where(promising), both_ways=stage.mirror)
-    agreed = Candidates.join([again, seen.where(~promising)]).voted(stage.overlap)
-    slope, offset = stage.calibration
-    margins = agreed.margins - stage.size_penalty * halvings(agreed.boxes, model)
-    return agreed._replace(margins=(margins * slope + offset).astype(np.float32))
+    promising = (seen.margins >= stage.second_look).nonzero()[0]
+    again = look(source, images, model, seen.take(promising), both_ways=stage.mirror)
+    seen.boxes[promising], seen.margins[promising] = again.boxes, again.margins
+    image, boxes, margins = seen.voted(stage.overlap)
+    return Candidates(
+        image, boxes, scoring.calibrated(boxes, margins, _heights(model), stage.size_penalty, stage.calibration)
+    )
 
 
 def halvings(found: Boxes, model: Model) -> Any:
     """Return how often each box's height halves that of the object in a crop, down to the model's `min_height`."""
+    return scoring.calibrated(
+        np.ascontiguousarray(found, np.float64), np.zeros(len(found)), _heights(model), -1.0, (1.0, 0.0)
+    )
+
+
+def _heights(model: Model) -> tuple[float, float]:
     assert model.second_stage
-    heights = np.maximum(found[:, 3] - found[:, 1], model.min_height or model.object_height)
-    return np.maximum(np.log2(model.second_stage.object_height / heights), 0)
+    return model.min_height or model.object_height, model.second_stage.object_height
 
 
 def look(source: Operand, images: View, model: Model, found: Candidates, both_ways: bool = False) -> Candidates:
@@ -42,10 +47,7 @@ def look(source: Operand, images: View, model: Model, found: Candidates, both_wa
     if not len(found.image):
         return found
     shapes = (images.shape[1:3], stage.network.crop_shape)
-    table, places = placing.framed(found.image, found.boxes, stage.object_height, np.ones(len(found.image)), *shapes)
-    if both_ways:
-        table = table.repeat(2, axis=0)
-        table[1::2, frames.MIRRORED] = 1
+    table, places = placing.framed(found.image, found.boxes, stage.object_height, *shapes, both_ways)
     moved = placing.moved(places, rescore(source, images, table, stage.network), model.aspect)
     if moved is None:
         raise ValueError(f"the second stage of {model.name} has weights so large that it overflowed float32")

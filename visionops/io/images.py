@@ -40,7 +40,7 @@ _DAMAGE = (
 
 def is_picture(image: object) -> bool:
     """Whether `image` is a path or a PIL image, rather than an array."""
-    return isinstance(image, str | os.PathLike | Image.Image)
+    return isinstance(image, (str, Image.Image)) or hasattr(image, "__fspath__")
 
 
 def read_image(source: str | os.PathLike[str] | Image.Image) -> NDArray[Any]:

@@ -7,6 +7,7 @@ import functools
 import importlib
 import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from visionops.view import DeviceView, Stream, contiguous_strides
 View = Any  # a NumPy array or a DeviceView, whichever the back end takes
 
 _stream = functools.lru_cache(maxsize=64)(Stream)  # quicker to find than to build
+_view: Callable[[tuple[Any, ...]], DeviceView] = functools.partial(tuple.__new__, DeviceView)  # skips a Python frame
 
 _DLPACK_HOST = (1, 3)  # CPU, and CUDA's pinned memory
 _DLPACK_CUDA = (2, 13)  # device and managed memory
@@ -31,12 +33,17 @@ class Operand:
     `library` is "numpy", "torch", "cupy", or "numba" for any other device array.
     """
 
-    __slots__ = ("array", "backend", "library", "on_gpu", "view", "writable")
+    __slots__ = ("array", "library", "on_gpu", "view", "writable")
 
     def __init__(self, array: Any, view: View, library: str, writable: bool = True) -> None:
-        self.array, self.view, self.library, self.writable = array, view, library, writable
+        self.array, self.view, self.library = array, view, library
+        self.writable = writable
         self.on_gpu = type(view) is DeviceView
-        self.backend: Any = cuda_module("backend") if self.on_gpu else cpu_backend
+
+    @property
+    def backend(self) -> Any:
+        """The kernels for its device."""
+        return cuda_module("backend") if self.on_gpu else cpu_backend
 
     @property
     def place(self) -> str:
@@ -66,7 +73,7 @@ class Operand:
             if type(made) is not type(self.array):
                 # Other libraries may reuse a dropped array's memory without waiting for our stream.
                 made._visionops_source = self.array
-        view = DeviceView(address, shape, contiguous_strides(shape, kind.itemsize), kind, self.view.stream)
+        view = _view((address, shape, contiguous_strides(shape, kind.itemsize), kind, self.view.stream))
         return Operand(made, view, self.library)
 
     def mark_written(self) -> None:
@@ -114,14 +121,37 @@ def operand(array: Any, name: str) -> Operand:
     if type(array) is np.ndarray:
         behaved = array.flags.behaved and array.dtype.isnative
         return Operand(array, array, "numpy") if behaved else _from_host(array, array, "numpy")
+    kind: Any = type(array)
+    return _reader(kind)(array, name)
+
+
+@functools.lru_cache(maxsize=64)
+def _reader(kind: Any) -> Callable[[Any, str], Operand]:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and isinstance(array, torch.Tensor):
-        return _from_torch(torch, array, name)
-    if cupy and isinstance(array, cupy.ndarray):
-        device = array.device.id
-        stream = _stream(device, cupy.cuda.get_current_stream(device).ptr)
-        view = DeviceView(array.data.ptr, array.shape, array.strides, array.dtype, stream)
-        return Operand(array, _aligned(view, name), "cupy")
+    if torch and issubclass(kind, torch.Tensor):
+        return functools.partial(_from_torch, torch)
+    if cupy and issubclass(kind, cupy.ndarray):
+        return functools.partial(_from_cupy, cupy)
+    if (kind.__module__, kind.__name__) == ("numba.cuda.cudadrv.devicearray", "DeviceNDArray"):
+        return _from_numba if cuda_module("runtime").device_count() == 1 else _from_any
+    return _from_any
+
+
+def _from_cupy(cupy: Any, array: Any, name: str) -> Operand:
+    device = array.device.id
+    stream = _stream(device, cupy.cuda.get_current_stream(device).ptr)
+    view = _view((array.data.ptr, array.shape, array.strides, array.dtype, stream))
+    return Operand(array, _aligned(view, name), "cupy")
+
+
+def _from_numba(array: Any, name: str) -> Operand:
+    """With only one device, the driver need not be asked where it is."""
+    address, stream = array.device_ctypes_pointer.value or 0, _stream(0, int(array.stream))
+    view = _view((address, array.shape, array.strides, array.dtype, stream))
+    return Operand(array, _aligned(view, name), "numba")
+
+
+def _from_any(array: Any, name: str) -> Operand:
     if isinstance(array, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(value)")
     interface = getattr(array, "__cuda_array_interface__", None)
@@ -149,28 +179,28 @@ def _from_host(array: Any, view: np.ndarray, library: str) -> Operand:
 def _from_torch(torch: Any, tensor: Any, name: str) -> Operand:
     if tensor.requires_grad:
         raise ValueError(f"{name} requires grad, which visionops would lose; pass {name}.detach()")
-    on_gpu = tensor.is_cuda and torch.version.cuda
-    if not (on_gpu or tensor.is_cpu):
-        raise TypeError(f"{name} must be on the host or a CUDA GPU, got a tensor on {tensor.device}")
-    if tensor.layout != torch.strided or tensor.is_nested:
+    if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, got a nested one or layout {tensor.layout}")
-    dtype = _from_torch_dtype(tensor.dtype, name)
     # torch can put off a negation or conjugation, so that the memory does not hold the values.
-    lazy = tensor.is_neg() or (dtype.kind == "c" and tensor.is_conj())
+    kind = tensor.dtype
+    lazy = tensor.is_neg() or (kind.is_complex and tensor.is_conj())
     if lazy:
         tensor = tensor.resolve_neg().resolve_conj()
-    if not on_gpu:
-        return Operand(tensor, _host_view(tensor, dtype), "torch", not lazy)
-    device, shape = tensor.get_device(), tuple(tensor.shape)
-    # What torch's compiled code calls; the public form builds a Stream, which costs as much as a launch.
-    stream = _stream(device, torch._C._cuda_getCurrentRawStream(device))
-    view = DeviceView(tensor.data_ptr(), shape, _in_bytes(tensor.stride(), dtype.itemsize), dtype, stream)
-    return Operand(tensor, view, "torch", not lazy)
+    if tensor.is_cuda and torch.version.cuda:
+        device = tensor.get_device()
+        # What torch's compiled code calls; the public form builds a Stream, which costs as much as a launch.
+        handle = torch._C._cuda_getCurrentRawStream(device)
+        layout = _torch_layout(tensor.shape, tensor.stride(), kind, device, handle, name)
+        return Operand(tensor, _view((tensor.data_ptr(), *layout)), "torch", not lazy)
+    if not tensor.is_cpu:
+        raise TypeError(f"{name} must be on the host or a CUDA GPU, got a tensor on {tensor.device}")
+    return Operand(tensor, _host_view(tensor, _from_torch_dtype(kind, name)), "torch", not lazy)
 
 
 @functools.lru_cache(maxsize=256)
-def _in_bytes(strides: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(stride * itemsize for stride in strides)
+def _torch_layout(shape: Any, strides: Any, kind: Any, device: int, handle: int, name: str) -> tuple[Any, ...]:
+    dtype = _from_torch_dtype(kind, name)
+    return tuple(shape), tuple(stride * dtype.itemsize for stride in strides), dtype, Stream(device, handle)
 
 
 def _from_interface(array: Any, interface: dict[str, Any], name: str) -> Operand:
@@ -187,7 +217,8 @@ def _from_interface(array: Any, interface: dict[str, Any], name: str) -> Operand
 
 def _aligned(view: DeviceView, name: str) -> DeviceView:
     """A misaligned access would end the CUDA context, and with it the process's use of the GPU."""
-    if math.gcd(view.address, *view.strides) % max(view.dtype.itemsize, 1) or not view.dtype.isnative:
+    address, _, strides, dtype, _ = view
+    if math.gcd(address, *strides) % (dtype.itemsize or 1) or not dtype.isnative:
         raise ValueError(f"{name} must be aligned and in native byte order on the GPU; pass a copy")
     return view
 
@@ -207,7 +238,7 @@ def require_numbers(source: Operand, name: str, real: bool = False) -> None:
 def restride(view: View, shape: tuple[int, ...], strides: tuple[int, ...]) -> View:
     """Return other axes over the same memory, from the same first item."""
     if isinstance(view, DeviceView):
-        return DeviceView(view.address, shape, strides, view.dtype, view.stream)
+        return _view((view.address, shape, strides, view.dtype, view.stream))
     if view.flags.c_contiguous and view.size and 0 not in shape:  # several times quicker, and checks its bounds
         return np.ndarray(shape, view.dtype, view, 0, strides)
     return np.lib.stride_tricks.as_strided(view, shape, strides)

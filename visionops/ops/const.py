@@ -10,13 +10,17 @@ from visionops.axes import map_axes
 from visionops.dtypes import DType
 from visionops.ops.arrays import Operand, View, cuda_module, operand, read_dtype, require_numbers
 from visionops.ops.outputs import order, produce, require_same_place
+from visionops.ops.repeats import repeated
 from visionops.ops.values import NUMBERS, one_item
 from visionops.view import DeviceView
 
 Shape = tuple[int, ...]
 
 _HOST = operand(np.empty(0), "")
-_NARROWED = {np.dtype(np.float64): np.dtype(np.float32), np.dtype(np.complex128): np.dtype(np.complex64)}
+_NARROWED: dict[DType, DType] = {
+    np.dtype(np.float64): np.dtype(np.float32),
+    np.dtype(np.complex128): np.dtype(np.complex64),
+}
 
 
 def const(value: Any, shape: Shape | int | None = None, *, dtype: Any = None, like: Any = None, out: Any = None) -> Any:
@@ -48,33 +52,43 @@ def const(value: Any, shape: Shape | int | None = None, *, dtype: Any = None, li
     >>> const([1, 2], like=np.empty((2, 2), np.uint8)).tolist()
     [[1, 2], [1, 2]]
     """
-    template = operand(out, "out") if out is not None else None if like is None else operand(like, "like")
-    if template and like is not None and out is not None:
-        require_same_place(operand(like, "like"), template, "out", "like")
-    stored = None if isinstance(value, NUMBERS) else operand(value, "value")
-    if stored:
-        require_numbers(stored, "value")
     if dtype is not None:
         dtype = read_dtype(dtype, "dtype")
-    else:
-        dtype = template.view.dtype if template else _own_dtype(value, stored)
+    template = None if like is None else operand(like, "like")
+    if out is not None and template:
+        template, other = operand(out, "out"), template
+        require_same_place(other, template, "out", "like")
+    if isinstance(value, NUMBERS):
+        place = template or (_HOST if out is None else operand(out, "out"))
+        return repeated(_from_number, place, out, value, shape, dtype)
+    stored = operand(value, "value")
+    if template and out is None:
+        return _from_tensor(stored, None, shape, dtype, False, template)
+    return repeated(_from_tensor, stored, out, shape, dtype, type(value) in (list, tuple))
+
+
+def _shape(template: Operand | None, shape: Any, dtype: DType) -> Shape:
+    """Check the dtype, and return the shape of the result."""
     if not (dtypes.is_real(dtype) or dtype.kind in "fc"):
         raise TypeError(f"dtype must be bool or a number, got {dtype}")
     if shape is not None:
-        shape = arguments.shape(shape, dtype.itemsize)
-    else:
-        shape = template.view.shape if template else stored.view.shape if stored else ()
-    if stored:
-        return _from_tensor(stored, template or stored, shape, dtype, out)
-    item, place = one_item(value, dtype), _without_items(template or _HOST)
+        return arguments.shape(shape, dtype.itemsize)
+    return template.view.shape if template else ()
+
+
+def _from_number(place: Operand, out: Any, value: Any, shape: Any, dtype: DType | None) -> Any:
+    """`place` is `out`, or else `like`, or else `_HOST`."""
+    template = None if place is _HOST else place
+    if dtype is None:
+        dtype = template.view.dtype if template else _own_dtype(value)
+    shape = _shape(template, shape, dtype)
+    item, place = one_item(value, dtype), _without_items(place)
     return produce(place, out, shape, dtype, lambda target: place.backend.fill(item, target, out is None))
 
 
-def _own_dtype(value: Any, stored: Operand | None) -> DType:
-    if type(value) is int:
-        return np.dtype(np.int64)
-    dtype = stored.view.dtype if stored else np.asarray(value).dtype
-    return _NARROWED.get(dtype, dtype) if type(value) in (float, complex, list, tuple) else dtype
+def _own_dtype(value: Any) -> DType:
+    dtype = np.dtype(np.int64) if type(value) is int else np.asarray(value).dtype
+    return _NARROWED.get(dtype, dtype) if type(value) in (float, complex) else dtype
 
 
 def _without_items(template: Operand) -> Operand:
@@ -93,8 +107,16 @@ def _broadcast(own: Shape, strides: Shape, shape: Shape) -> Shape:
     return (0,) * extra + tuple(0 if length == 1 else stride for length, stride in zip(own, strides, strict=True))
 
 
-def _from_tensor(stored: Operand, template: Operand, shape: Shape, dtype: DType, out: Any) -> Any:
-    view = stored.view
+def _from_tensor(
+    stored: Operand, out: Any, shape: Any, dtype: DType | None, narrow: bool, like: Operand | None = None
+) -> Any:
+    """`narrow` says that the value is of Python's own floats."""
+    require_numbers(stored, "value")
+    view, given = stored.view, like if out is None else operand(out, "out")
+    template = given or stored
+    if dtype is None:
+        dtype = _NARROWED.get(view.dtype, view.dtype) if narrow and not given else template.view.dtype
+    shape = _shape(template, shape, dtype)
     strides = _broadcast(view.shape, view.strides, shape)
     if stored.on_gpu:
         require_same_place(template, stored, "value", "the result")

@@ -5,8 +5,9 @@ from types import EllipsisType
 from typing import Any
 
 from visionops import arguments
-from visionops.ops.arrays import View, is_contiguous, operand, require_numbers, restride
+from visionops.ops.arrays import Operand, View, is_contiguous, operand, require_numbers, restride
 from visionops.ops.outputs import produce
+from visionops.ops.repeats import repeated
 
 
 def minmax(x: Any, *, batch_dims: int | EllipsisType = ..., out: Any = None) -> Any:
@@ -32,7 +33,10 @@ def minmax(x: Any, *, batch_dims: int | EllipsisType = ..., out: Any = None) -> 
     >>> minmax([[3, -1, 2], [7, 7, 7]], batch_dims=1).tolist()
     [[-1, 3], [7, 7]]
     """
-    source = operand(x, "x")
+    return repeated(_minmax, operand(x, "x"), out, batch_dims)
+
+
+def _minmax(source: Operand, out: Any, batch_dims: int | EllipsisType) -> Any:
     require_numbers(source, "x", real=True)
     view = source.view
     shape = view.shape

@@ -4,7 +4,7 @@ import numpy as np
 
 from visionops import arguments
 from visionops.cpu.suppression import suppress
-from visionops.detections import Detections, best_first
+from visionops.detections import Detections
 
 OVERLAP = 0.65
 
@@ -36,10 +36,10 @@ def nms(detections: Detections, overlap: float = OVERLAP, *, relative_to: str = 
     overlap = arguments.real(overlap, "overlap", 0, 1)
     if relative_to not in ("smaller", "union"):
         raise ValueError(f"relative_to must be 'smaller' or 'union', got {relative_to!r}")
-    order = best_first(detections.scores)
-    boxes = detections.boxes_xyxy.take(order, 0)
+    boxes, scores = np.ascontiguousarray(detections.boxes_xyxy, np.float64), detections.scores.astype(np.float64)
     if not (np.isfinite(boxes).all() and (boxes[:, 2:] >= boxes[:, :2]).all()):
         raise ValueError("boxes_xyxy must be finite, with right >= left and bottom >= top; are they (x, y, w, h)?")
-    if np.isnan(detections.scores).any():
+    if np.isnan(scores).any():
         raise ValueError("scores must not be NaN")
-    return detections[order[suppress(boxes, detections.class_ids[order], overlap, relative_to == "union")]]
+    images, class_ids = np.zeros(len(boxes), np.int64), np.ascontiguousarray(detections.class_ids)
+    return detections[suppress(images, boxes, scores, class_ids, overlap, relative_to == "union")]

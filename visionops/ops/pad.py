@@ -9,8 +9,9 @@ from visionops import arguments, rules
 from visionops.arguments import MAX_BYTES
 from visionops.axes import Mapping, map_axes
 from visionops.dtypes import DType
-from visionops.ops.arrays import operand, require_numbers
+from visionops.ops.arrays import Operand, operand, require_numbers
 from visionops.ops.outputs import produce
+from visionops.ops.repeats import repeated
 from visionops.ops.values import NUMBERS, one_item
 
 
@@ -36,7 +37,10 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, value: complex = 0, o
     >>> pad([1, 2, 3], (2, 1), "reflect").tolist(), pad([1, 2, 3], (-1, 2), value=9).tolist()
     ([3, 2, 1, 2, 3, 2], [2, 3, 9, 9])
     """
-    source = operand(x, "x")
+    return repeated(_pad, operand(x, "x"), out, pad_width, mode, value)
+
+
+def _pad(source: Operand, out: Any, pad_width: Any, mode: str, value: complex) -> Any:
     require_numbers(source, "x")
     view = source.view
     if not isinstance(mode, str) or mode not in rules.BORDERS:

@@ -1,8 +1,9 @@
 """The fused multi-scale scan, which `Detector` and the OpenCV drop-in share."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from visionops.ops.arrays import Operand, View, entry
 from visionops.ops.hog import hog_blocks
 from visionops.ops.pad import pad
 from visionops.ops.windows import detect_windows, float32_at_least
-from visionops.pyramid import MAX_SIDE, Sampling, Table
+from visionops.pyramid import MAX_SIDE, Plan, Sampling, Table
 
 MAX_PIXELS, MAX_COMPOSED_PIXELS = 2**31, 2**28
 
@@ -27,10 +28,10 @@ class Hits(NamedTuple):
     level: Table
     top: Table  # in the level's pixels, negative within the border
     left: Table
-    margin: NDArray[np.float32]
+    margin: NDArray[np.float64]
 
 
-_NO_HITS = Hits._make([*np.empty((4, 0), np.int64), np.empty(0, np.float32)])
+_NO_HITS = Hits._make([*np.empty((4, 0), np.int64), np.empty(0)])
 
 
 def scan(
@@ -44,25 +45,22 @@ def scan(
     sampling: Sampling,
 ) -> list[Hits]:
     """Scan (N, rows, columns, channels) `images` at each size in `levels`, with models that share a spec."""
-    size = images.shape[1:3]
-    if math.prod(size) > MAX_PIXELS:
+    backend, size, models = source.backend, images.shape[1:3], tuple(models)
+    if size[0] * size[1] > MAX_PIXELS:
         raise ValueError(
             f"an image of {size_text(size)} is past the limits of a scan, {MAX_PIXELS:,} pixels; cut it up"
         )
     if models[0].spec.method == "skimage":
         return _composed(source, images, levels, models, thresholds, stride, padding)
-    backend = source.backend
-    shapes = tuple(model.window_blocks for model in models)
-    plan = planning.plan_scan(size, levels, models[0].spec, shapes, stride, padding, sampling, backend.BUDGET)
-    if not images.size:
+    plan, lowest = _planned(size, levels, models, tuple(thresholds), stride, padding, sampling, backend.BUDGET)
+    if 0 in images.shape:
         return [_NO_HITS] * len(models)
-    found = backend.scan(images, plan, models, [float32_at_least(threshold) for threshold in thresholds])
     results = []
-    for index, (indices, margins) in enumerate(found):
-        if np.count_nonzero(np.isnan(margins)):
+    for index, (indices, margins) in enumerate(backend.scan(images, plan, models, lowest)):
+        if not (found := located(plan, index, indices, margins)):
             raise ValueError(f"the weights of {models[index].name} are so large that a margin overflowed float32")
-        places = located(plan, index, indices)
-        hits = Hits(places[0], places[1], places[2], places[3], margins)
+        places = found[0]
+        hits = Hits(places[0], places[1], places[2], places[3], found[1])
         if plan.cuts_columns:
             # Pieces come from the left, so a stable sort by row only merges a few sorted runs.
             row = (hits.image * len(levels) + hits.level) * (4 * MAX_SIDE) + hits.top
@@ -70,6 +68,18 @@ def scan(
             hits = Hits._make(values.take(order) for values in hits)
         results.append(hits)
     return results
+
+
+@functools.lru_cache(maxsize=16)
+def _planned(
+    size: Pair,
+    levels: tuple[Pair, ...],
+    models: tuple[Model, ...],
+    thresholds: tuple[float, ...],
+    *layout: Any,
+) -> tuple[Plan, tuple[float, ...]]:
+    shapes = tuple(model.window_blocks for model in models)
+    return planning.plan_scan(size, levels, models[0].spec, shapes, *layout), tuple(map(float32_at_least, thresholds))
 
 
 def _composed(

@@ -8,8 +8,9 @@ import numpy as np
 
 from visionops import arguments, dtypes
 from visionops.axes import map_axes
-from visionops.ops.arrays import View, is_contiguous, operand, require_numbers
+from visionops.ops.arrays import Operand, View, is_contiguous, operand, require_numbers
 from visionops.ops.outputs import produce
+from visionops.ops.repeats import repeated
 
 Axes = int | tuple[int, ...] | None
 
@@ -37,7 +38,7 @@ def softmax(x: Any, axis: Axes = -1, *, out: Any = None) -> Any:
     >>> softmax([1000.0, 1001.0]).round(4).tolist()
     [0.2689, 0.7311]
     """
-    return _softmax(x, axis, out, False)
+    return repeated(_softmax, operand(x, "x"), out, axis, False)
 
 
 def log_softmax(x: Any, axis: Axes = -1, *, out: Any = None) -> Any:
@@ -48,11 +49,10 @@ def log_softmax(x: Any, axis: Axes = -1, *, out: Any = None) -> Any:
     >>> log_softmax([0.0, -200.0]).tolist()
     [0.0, -200.0]
     """
-    return _softmax(x, axis, out, True)
+    return repeated(_softmax, operand(x, "x"), out, axis, True)
 
 
-def _softmax(x: Any, axis: Axes, out: Any, log: bool) -> Any:
-    source = operand(x, "x")
+def _softmax(source: Operand, out: Any, axis: Axes, log: bool) -> Any:
     require_numbers(source, "x", real=True)
     view, backend = source.view, source.backend
     shape, dtype = view.shape, view.dtype

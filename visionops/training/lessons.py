@@ -70,7 +70,7 @@ def _lessons(scene: Scene, found: boxes.Boxes, model: Model, run: Run) -> Lesson
 
     stretch, shape = np.exp(rng.normal(0, 0.08, len(found))), stage.network.crop_shape
     images = np.zeros(len(found), np.int64)
-    table, places = placing.framed(images, found, stage.object_height, stretch, scene.pixels.shape[1:3], shape)
+    table, places = placing.framed(images, found, stage.object_height, scene.pixels.shape[1:3], shape, stretch=stretch)
     centres, heights = places[:, :2], places[:, 2:]
     moves = np.hstack(
         [(boxes.centres(true) - centres) / heights, np.log(boxes.sizes(true) / heights / (model.aspect, 1))]

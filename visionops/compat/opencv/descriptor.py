@@ -165,7 +165,7 @@ class HOGDescriptor:
             corners, scores = corners[scores >= threshold], scores[scores >= threshold]
         else:
             (hits,) = scan(source, view, (view.shape[1:3],), [self._model], [threshold], *grid, _SAMPLING)
-            corners, scores = np.stack([hits.top, hits.left], axis=1), hits.margin.astype(np.float64)
+            corners, scores = np.stack([hits.top, hits.left], axis=1), hits.margin
         return (corners[:, ::-1].astype(np.int32), scores) if len(scores) else _NOTHING
 
     def _scores_at(self, source: Operand, view: View, model: Model, grid: WindowGrid, corners: Table) -> NDArray[Any]:
@@ -207,11 +207,12 @@ class HOGDescriptor:
         if not len(hits.margin):
             return _NOTHING
         windows = placing.rectangles(hits.level, hits.top, hits.left, scales, self._window)
-        scores = hits.margin.astype(np.float64)
         if by_density:
-            boxes, weights = group_by_density(windows, scores, scales[hits.level], np.array(self.winSize, float), least)
+            boxes, weights = group_by_density(
+                windows, hits.margin, scales[hits.level], np.array(self.winSize, float), least
+            )
         else:
-            boxes, weights, _ = group(windows, scores, int(least))
+            boxes, weights, _ = group(windows, hits.margin, int(least))
         boxes, weights = placing.visible(boxes, weights, size)
         return (boxes, weights) if len(boxes) else _NOTHING
 
