@@ -60,7 +60,6 @@ def ceilings(torch: Any) -> np.ndarray:
 def stages(torch: Any, call: Callable[[], Any], rates: np.ndarray) -> dict[str, np.ndarray]:
     """Return each stage's time and floor in microseconds."""
     from visionops.cuda import rescore, scan
-
     from visionops.cuda.runtime import Kernel
 
     (whole,) = interleaved(call, rounds=201)
