@@ -39,7 +39,7 @@ def _group(
     sums: Out,
     best: Out,
 ) -> int:
-    _file(rectangles, epsilon, ranks, filed)
+    _file(rectangles, epsilon, links[0], ranks, filed)
     _join(filed, epsilon, ranks, links)
     return _merge(rectangles, scores, threshold, epsilon, single, links, sums, best)
 
@@ -55,19 +55,19 @@ def _band_height(size_class: int, epsilon: float) -> int:
 
 
 @helper
-def _file(rectangles: Array, epsilon: float, ranks: Array, filed: Array) -> None:
+def _file(rectangles: Array, epsilon: float, bands: Array, ranks: Array, filed: Array) -> None:
     """Sort the rectangles into `filed`, each followed by its class and band.
 
     Similar ones differ in size by at most 1 + 2 * epsilon, so they share a class or have adjacent ones. Within a
     class they go by band of rows and then by x, which makes the candidates a few short runs.
     """
     for i in range(len(filed)):
+        size_class = int(np.log(max(rectangles[i, 2] + rectangles[i, 3], 1)) / np.log(_growth(epsilon)))
+        bands[i] = (size_class << _BAND_BITS) + rectangles[i, 1] // _band_height(size_class, epsilon)
         ranks[i, 0], ranks[i, 1] = rectangles[i, 0], i
     sort(ranks)
     for i in range(len(filed)):
-        own = ranks[i, 1]
-        size_class = int(np.log(max(rectangles[own, 2] + rectangles[own, 3], 1)) / np.log(_growth(epsilon)))
-        ranks[i, 0] = (size_class << _BAND_BITS) + rectangles[own, 1] // _band_height(size_class, epsilon)
+        ranks[i, 0] = bands[ranks[i, 1]]
     sort(ranks)
     for i in range(len(filed)):
         for field in range(4):

@@ -12,6 +12,11 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 
+class _OptimisedWhole(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout  # the passes over the whole module do all the rest
+
+
 class _LinkedOnly(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         pass
@@ -35,7 +40,7 @@ class _Outermost(_Inner):
     """For a function that Python calls."""
 
     def __init__(self, typing_context: Any, context: Any, library: None, *rest: Any) -> None:
-        own = context.codegen().create_library("visionops")
+        own = _OptimisedWhole(context.codegen(), "visionops")
         own.enable_object_caching()
         super().__init__(typing_context, context, own, *rest)
 

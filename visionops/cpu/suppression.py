@@ -37,9 +37,8 @@ def leaders(images: Array, boxes: Array, scores: Array, overlap: float) -> tuple
 def _greedy(
     images: Array, boxes: Array, scores: Array, class_ids: Array | None, overlap: float, by_union: bool, first: bool
 ) -> tuple[Array, Array, Array]:
-    """Boxes without classes are candidates, among which many overlaps are exactly a half. So that no last bit
-    decides those, they are compared in 256ths of a pixel.
-    """
+    # Boxes without classes come from a grid, where many overlaps are exactly a half. In 256ths of a pixel no last bit
+    # decides those.
     count, snap = len(boxes), class_ids is None
     ranks, ranked, grids = room_to_sort(count), np.empty((count, 4)), np.empty((count, _GRID_FIELDS))
     cells, entries = _rank(images, boxes, scores, snap, ranks, ranked, grids)

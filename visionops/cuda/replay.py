@@ -83,7 +83,9 @@ def _script(tape: list[tuple[Any, ...]], arrays: Sequence[DeviceView], tables: b
     spans = []
     for base, view in enumerate(arrays):  # kernels are also given the start of the pack in which an array begins
         spans.append(_Span(view.bounds[0] & -PACK_BYTES, view.bounds[1], base, -view.address))
-    size, steps, freed = 0, [], False
+    size, freed = 0, False
+    steps: list[_Step] = []
+    clears: dict[_Span, _Step] = {}  # each is put off until it is needed, so that the GPU starts sooner
     for name, *args in tape:
         if name == "free":
             freed = True
@@ -92,13 +94,18 @@ def _script(tape: list[tuple[Any, ...]], arrays: Sequence[DeviceView], tables: b
             size += blocks_for(args[1], _ALIGNMENT) * _ALIGNMENT
         elif name in ("queue", "clear"):
             kernel, grid, threads, values = args if name == "queue" else (None, (0, 0), 0, args)
-            steps.append(step := _Step(kernel, grid, threads, list(values), []))
+            step, span = _Step(kernel, grid, threads, list(values), []), None
             for index in kernel.pointers if kernel else (0,):
                 if span := next((span for span in spans if span.low <= values[index] < span.high), None):
                     step.values[index] += span.shift
                     step.moving.append((index, span.base))
+                    steps += [clears.pop(span)] if span in clears else []
                 elif values[index] and not tables:
                     return None
+            if span and not kernel:
+                clears[span] = step
+            else:
+                steps.append(step)
         else:
             return None
-    return Script(arrays[0].stream, size, steps) if steps else None
+    return Script(arrays[0].stream, size, [*steps, *clears.values()]) if steps else None

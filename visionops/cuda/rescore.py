@@ -116,8 +116,8 @@ def _queue(
     with replay.noting(*arrays):
         pitch = blocks_for(count, SIDE) * SIDE
         items = work.allocate(resident.items * pitch, _ITEM)
-        grey = crops(work, pixels, shape[1:], frames, count, resident.layout.grid.image_shape)
         work.clear(items, resident.items * pitch)
+        grey = crops(work, pixels, shape[1:], frames, count, resident.layout.grid.image_shape)
         target = hog.Target(items.after(resident.input_start * pitch), 1, SPEC.block_length * pitch, pitch)
         hog.fill_grid(work, grey, count, 1, resident.layout, target)
         for positions, groups, args in resident.steps:
