@@ -14,7 +14,6 @@ from numba.cuda import dispatcher
 import visionops as vo
 from tests import simulator
 from visionops.compat.opencv import HOGDescriptor
-from visionops.cuda import runtime
 from visionops.ops.arrays import cuda_module, operand
 from visionops.ops.rescore import rescore
 
@@ -27,7 +26,7 @@ def main(folder):
     def record(kernel, grid, threads, *args):
         launched[kernel.function, kernel.signature(args)] = None
 
-    simulator.replace_driver(runtime, record)
+    simulator.replace_driver(record)
     model = vo.load_model("opencv-people")
     for dtype in ("uint8", "uint16", "float16", "float32", "float64"):
         planes = simulator.Array((3, 128, 64), dtype)

@@ -105,13 +105,13 @@ def _write(target, index, values, start, count):
 
 
 class _Driver:
-    """The calls that `Work` makes. Device memory is on the host, and every launch goes to `launch`."""
+    """Device memory is on the host, and every launch goes to `launch`. Calls that are not set succeed, and give 0."""
 
     def __init__(self, real, launch):
         self.real, self.launch, self.held = real, launch, {}
 
     def __getattr__(self, name):
-        return (lambda *args: (0, 1)) if name.startswith("cu") else getattr(self.real, name)
+        return (lambda *args: (0, 0)) if name.startswith("cu") else getattr(self.real, name)
 
     def allocate(self, size, *rest):
         memory = allocate(size)
@@ -152,21 +152,18 @@ class _Driver:
         return (0,)
 
 
-def replace_driver(runtime, launch):
-    from visionops.view import Stream
+def replace_driver(launch):
+    from visionops.cuda import devices, runtime, work
 
-    driver = runtime.driver = _Driver(runtime.driver, launch)
+    driver = devices.driver = work.driver = _Driver(devices.driver, launch)
     driver.cuMemAllocFromPoolAsync, driver.cuMemFreeAsync = driver.allocate, driver.free
     driver.cuMemHostAlloc, driver.cuMemsetD8Async = driver.allocate_on_host, driver.clear
     driver.cuMemcpyHtoDAsync, driver.cuMemcpyDtoHAsync, driver.cuLaunchKernel = driver.write, driver.read, driver.queue
-    runtime._context = runtime._pool = lambda *args: 1
-    runtime.own_stream = lambda device: Stream(device, 0)
-    runtime.Work.reserve = lambda self, size: None
-    runtime.Work.pinned = lambda self, size: np.empty(size, np.uint8)
-    runtime.device_name = lambda: "Simulator"
-    runtime.current_device = runtime.device_of = lambda *args: 0
+    driver.cuDeviceGetName = lambda *args: (0, b"Simulator\0")
+    driver.cuPointerGetAttributes = lambda *args: (0, [0])
+    work.Work.reserve = lambda self, size: None
+    runtime.pinned = lambda size: np.empty(size, np.uint8)
     runtime.capability = lambda device: CAPABILITY
-    runtime.is_pinned = lambda array: False
     runtime.new_array = lambda shape, dtype, stream, like: Array(shape, dtype)
     runtime.Kernel._compile = lambda kernel, key, args: ((kernel, key, args), None)
 
@@ -272,4 +269,4 @@ def install():
     runtime.cuda = _Cuda()
     runtime.device_function = lambda function: function
     runtime.carray = lambda pointer, length: pointer.span(0, length)
-    replace_driver(runtime, _simulate)
+    replace_driver(_simulate)

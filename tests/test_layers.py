@@ -27,6 +27,6 @@ def test_imports_go_down():
     assert upward == {("io", "ops")}  # one level, and only this way round
 
 
-def test_one_module_knows_cuda():
+def test_two_modules_know_cuda():
     users = {path for path, _, name in imports() if name.startswith(("numba.cuda", "numba_cuda", "cuda."))}
-    assert users == {PACKAGE / "cuda" / "runtime.py"}
+    assert users == {PACKAGE / "cuda" / "runtime.py", PACKAGE / "cuda" / "devices.py"}

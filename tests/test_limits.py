@@ -10,7 +10,8 @@ from tests import simulator
 from tests.support import SIMULATED, needs_gpu, run_python
 from tests.test_opencv import with_people
 from visionops.compat.opencv import HOGDescriptor
-from visionops.cuda import runtime
+from visionops.cuda import devices
+from visionops.cuda.work import Work, _pool
 from visionops.view import Stream
 
 IMAGE = np.zeros((1080, 1920), np.uint8)
@@ -56,8 +57,8 @@ def test_every_window_may_be_a_hit(people):
 
 
 def pool_bytes():
-    reserved = runtime.driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
-    return sum(int(runtime.driver.cuMemPoolGetAttribute(runtime._pool(0, kept), reserved)[1]) for kept in (False, True))
+    reserved = devices.driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
+    return sum(int(devices.driver.cuMemPoolGetAttribute(_pool(0, kept), reserved)[1]) for kept in (False, True))
 
 
 def test_changing_sizes_do_not_pile_up(fast_device, photo):
@@ -81,7 +82,7 @@ def test_changing_sizes_do_not_pile_up(fast_device, photo):
 @pytest.mark.skipif(not SIMULATED, reason="stands in for the driver")
 def test_the_gpu_lets_go_of_the_tables_of_old_sizes(monkeypatch):
     """No kernel runs, so nothing is found; what counts is the memory that stays allocated."""
-    monkeypatch.setattr(runtime.Work, "queue", lambda *args: None)
+    monkeypatch.setattr(Work, "queue", lambda *args: None)
     detector, held = vo.Detector(vo.load_model("people"), min_height=84, max_height=92), []
     for index in range(10_000):
         image = simulator.Array((100 + index % 100, 45 + index // 100), np.uint8)
@@ -93,10 +94,10 @@ def test_the_gpu_lets_go_of_the_tables_of_old_sizes(monkeypatch):
 
 @pytest.mark.skipif(not SIMULATED, reason="stands in for the driver")
 def test_numpy_that_numba_cuda_cannot_use(monkeypatch):
-    monkeypatch.setattr(runtime.driver, "cuInit", lambda flags: (0,))
+    monkeypatch.setattr(devices.driver, "cuInit", lambda flags: (0,))
     monkeypatch.setattr(np, "__version__", "2.5.1")
     with pytest.raises(RuntimeError, match=r'beside numpy 2\.5\.1: .* pip install "\.\[cuda12\]"'):
-        runtime._start.__wrapped__()
+        devices._start.__wrapped__()
 
 
 @needs_gpu
@@ -105,7 +106,7 @@ def test_the_next_call_works_after_the_gpu_ran_out(photo):
     expected = vo.detect_people(image)
 
     def workspace():
-        with runtime.Work(Stream(0, 0)) as work:
+        with Work(Stream(0, 0)) as work:
             work.allocate(1 << 42, np.uint8)
 
     for call in (lambda: vo.const(1, 1 << 42, like=image), workspace):

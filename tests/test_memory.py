@@ -10,6 +10,7 @@ import visionops as vo
 from tests import simulator
 from tests.support import SIMULATED
 from visionops.cuda import runtime
+from visionops.cuda.work import Work
 from visionops.view import Pointer
 
 ITEMS = 1 << 24
@@ -45,7 +46,7 @@ def test_gpu_workspace(call, monkeypatch):
         taken.append(items * np.dtype(dtype).itemsize)
         return Pointer(0, np.dtype(dtype))
 
-    monkeypatch.setattr(runtime.Work, "allocate", allocate)
+    monkeypatch.setattr(Work, "allocate", allocate)
     monkeypatch.setattr(runtime.Kernel, "launch", lambda *args: None)
     for shape in SHAPES:
         for items in (ITEMS, ITEMS << 10):

@@ -48,10 +48,10 @@ def gpu_state() -> str:
         return f"not usable, with {driver}: update it to CUDA 12 or later, and {extras.install_hint('cuda12')}"
     hint = extras.install_hint(f"cuda{min(version[0], 13)}")
     try:
-        runtime = cuda_module("runtime")
-        runtime.current_device()
+        devices = cuda_module("devices")
+        devices.current_device()
         visionops.to_host(visionops.minmax(visionops.to_device(np.zeros(1, np.float32)), batch_dims=0))
-        return f"{runtime.device_name()}, with {driver} and numba-cuda {metadata.version('numba-cuda')}"
+        return f"{devices.device_name()}, with {driver} and numba-cuda {metadata.version('numba-cuda')}"
     except Exception as error:  # whatever it is, this command is how a user finds out
         cause = str(error).partition(": in the visionops")[0]
         return f"not usable, with {driver}: {cause}" + (

@@ -6,8 +6,9 @@ from visionops import rules
 from visionops.binning import EPSILON
 from visionops.cuda.groups import WARP, fitting_group, group_sum
 from visionops.cuda.indexing import divide, reciprocal
-from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel
+from visionops.cuda.runtime import Items, blocks_for, cuda, device_function, kernel
 from visionops.cuda.scalars import float32, float64, int32, uint32
+from visionops.cuda.work import Work
 from visionops.spec import NORMS, HogSpec
 from visionops.view import DeviceView
 

@@ -9,8 +9,9 @@ from visionops import binning, dtypes, rules
 from visionops.cuda.access import read
 from visionops.cuda.copy import item_strides
 from visionops.cuda.indexing import divide, reciprocal
-from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, device_function, kernel, libdevice
+from visionops.cuda.runtime import Items, Kernel, blocks_for, cuda, device_function, kernel, libdevice
 from visionops.cuda.scalars import float32, int32, uint32
+from visionops.cuda.work import Work
 from visionops.dtypes import DType
 from visionops.spec import HogSpec
 from visionops.view import DeviceView, Pointer

@@ -12,8 +12,9 @@ from visionops.axes import Mapping
 from visionops.cuda.access import read, write
 from visionops.cuda.copy import contiguous
 from visionops.cuda.indexing import as_pack, axis_parameters, divide, reciprocal, skew
-from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, device_function, kernel, libdevice
+from visionops.cuda.runtime import Items, Kernel, blocks_for, cuda, device_function, kernel, libdevice
 from visionops.cuda.scalars import float64, int32
+from visionops.cuda.work import Work
 from visionops.dtypes import DType
 from visionops.view import PACK_BYTES, DeviceView, Pointer
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from visionops import frames, rules
 from visionops.arguments import Pair
-from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel
+from visionops.cuda.runtime import Items, blocks_for, cuda, device_function, kernel
 from visionops.cuda.sampling import MOST_REACH, Run, border_run, most_taps, new_table, run_at, sample, taps, write_run
 from visionops.cuda.scalars import float32, int32, uint32
+from visionops.cuda.work import Work
 from visionops.view import Pointer
 
 frame_at = device_function(frames.frame_at)

@@ -8,9 +8,10 @@ import numpy as np
 from visionops import rules
 from visionops.cuda import access
 from visionops.cuda.layout import GRADIENT_COLUMNS, GRADIENT_ROWS, Layout, Tile, tile_at
-from visionops.cuda.runtime import Items, Work, cuda, device_function, kernel, libdevice
+from visionops.cuda.runtime import Items, cuda, device_function, kernel, libdevice
 from visionops.cuda.sampling import Colour, blend, run_at, sample
 from visionops.cuda.scalars import float32, int32, uint32
+from visionops.cuda.work import Work
 from visionops.pyramid import Grid
 from visionops.view import Pointer
 

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visionops import rules
-from visionops.cuda.runtime import Items, Work, carray, cuda, device_function
+from visionops.cuda.runtime import Items, carray, cuda, device_function
 from visionops.cuda.scalars import float32
+from visionops.cuda.work import Work
 from visionops.view import Pointer, Stream
 
 FIRST_CAPACITY = 1 << 16

@@ -9,7 +9,7 @@ from visionops.cuda import histogram
 from visionops.cuda.gradient import gradients
 from visionops.cuda.layout import GENERAL_THREADS, Layout, is_tuned, lay_out
 from visionops.cuda.pixels import packed
-from visionops.cuda.runtime import Work
+from visionops.cuda.work import Work
 from visionops.pyramid import Grid
 from visionops.spec import NORMS
 from visionops.view import DeviceView, Pointer

@@ -4,8 +4,7 @@ import contextlib
 import weakref
 from typing import Any
 
-from visionops.cuda import runtime
-from visionops.cuda.runtime import Work
+from visionops.cuda.work import Work, own_stream
 from visionops.view import Stream
 
 _KEPT_BYTES = 48 << 20  # the tables of sixteen 1080p scans
@@ -18,7 +17,7 @@ class Kept(Work):
     """
 
     def __init__(self, device: int) -> None:
-        super().__init__(runtime.own_stream(device), kept=True)
+        super().__init__(own_stream(device), kept=True)
         self.reserve(_KEPT_BYTES)
 
     def __exit__(self, *exception: object) -> None:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from visionops import pyramid, rules
-from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel
+from visionops.cuda.runtime import Items, blocks_for, cuda, device_function, kernel
 from visionops.cuda.sampling import MOST_REACH, border_run, most_taps, new_table, taps, write_run
 from visionops.cuda.scalars import int32
+from visionops.cuda.work import Work
 from visionops.pyramid import PIECE_FIELDS, Grid, Table
 from visionops.spec import HogSpec
 from visionops.view import Pointer

@@ -13,8 +13,9 @@ from visionops.cuda.access import PAIRS_FROM, pair_max, pair_min, read
 from visionops.cuda.copy import contiguous
 from visionops.cuda.groups import WARP, fitting_group, group_max
 from visionops.cuda.indexing import divide, reciprocal
-from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, device_function, kernel
+from visionops.cuda.runtime import Items, Kernel, blocks_for, cuda, device_function, kernel
 from visionops.cuda.scalars import int32, int64
+from visionops.cuda.work import Work
 from visionops.dtypes import DType
 from visionops.view import PACK_BYTES, DeviceView, Pointer
 

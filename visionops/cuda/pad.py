@@ -13,9 +13,10 @@ from visionops import dtypes, rules
 from visionops.axes import Mapping
 from visionops.cuda.access import write
 from visionops.cuda.indexing import as_pack, axis_parameters, divide, reciprocal, skew
-from visionops.cuda.runtime import Items, Kernel, Work, blocks_for, cuda, device_function, kernel
+from visionops.cuda.runtime import Items, Kernel, blocks_for, cuda, device_function, kernel
 from visionops.cuda.sampling import border_run
 from visionops.cuda.scalars import int32, int64, uint32, uint64
+from visionops.cuda.work import Work
 from visionops.view import PACK_BYTES, DeviceView, Pointer
 
 _THREADS = 256

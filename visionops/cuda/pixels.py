@@ -6,8 +6,9 @@ import numpy as np
 
 from visionops import rules
 from visionops.cuda.copy import THREADS, axis_table, item_strides, locate
-from visionops.cuda.runtime import Items, Work, blocks_for, cuda, kernel
+from visionops.cuda.runtime import Items, blocks_for, cuda, kernel
 from visionops.cuda.scalars import float32, float64, int32
+from visionops.cuda.work import Work
 from visionops.view import DeviceView, Pointer
 
 _LOWEST, _HIGHEST = float64(rules.LOWEST_FLOAT_PIXEL), float64(rules.HIGHEST_FLOAT_PIXEL)

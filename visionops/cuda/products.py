@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from visionops.cuda import access
 from visionops.cuda.groups import WARP
-from visionops.cuda.runtime import Items, Work, cuda, device_function
+from visionops.cuda.runtime import Items, cuda, device_function
 from visionops.cuda.scalars import float32, int32, int64, uint32
+from visionops.cuda.work import Work
 from visionops.view import Pointer
 
 OUTPUTS, SIDE, WARPS = 16, 4, 4  # a lane has `SIDE` items, so that each weight that it reads is used so often

@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from visionops.cuda.runtime import Loaded, Work, blocks_for, is_current, taping
+from visionops.cuda.devices import is_current
+from visionops.cuda.runtime import blocks_for
+from visionops.cuda.work import Loaded, Work, taping
 from visionops.view import PACK_BYTES, DeviceView, Stream
 
 _ALIGNMENT = 256  # as the driver's own

@@ -19,8 +19,9 @@ from visionops.cuda.layout import Layout, lay_out
 from visionops.cuda.pixels import packed
 from visionops.cuda.products import ITEMS, RESULTS, SIDE
 from visionops.cuda.replay import Replay
-from visionops.cuda.runtime import Items, Work, blocks_for, cuda, kernel
+from visionops.cuda.runtime import Items, blocks_for, cuda, kernel
 from visionops.cuda.scalars import float32, int32, uint32
+from visionops.cuda.work import Work
 from visionops.frames import FRAME_FIELDS
 from visionops.network import GROUP, OUTPUTS, SPEC, Network, Step
 from visionops.pyramid import PIECE_FIELDS, Grid, Piece, Sampling, Table, as_table

@@ -4,9 +4,10 @@ import numpy as np
 
 from visionops import rules
 from visionops.cuda.copy import contiguous
-from visionops.cuda.runtime import Items, Work, blocks_for, cuda, kernel
+from visionops.cuda.runtime import Items, blocks_for, cuda, kernel
 from visionops.cuda.sampling import blend, new_table, run_at, taps, write_run
 from visionops.cuda.scalars import float32, int32, int64, uint64
+from visionops.cuda.work import Work
 from visionops.view import DeviceView
 
 _THREADS = 256

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from visionops import rules
-from visionops.cuda.runtime import Items, Work, cuda, device_function
+from visionops.cuda.runtime import Items, cuda, device_function
 from visionops.cuda.scalars import float32, int32, int64, uint8, uint32
+from visionops.cuda.work import Work
 from visionops.view import Pointer
 
 border_run = device_function(rules.border_run)

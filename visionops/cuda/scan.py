@@ -13,7 +13,7 @@ from visionops.cuda.kept import Kept
 from visionops.cuda.layout import Layout, lay_out
 from visionops.cuda.pixels import packed
 from visionops.cuda.replay import Replay
-from visionops.cuda.runtime import Work
+from visionops.cuda.work import Work
 from visionops.model import Model
 from visionops.pyramid import Chunk, Plan
 from visionops.view import DeviceView, Pointer, Stream

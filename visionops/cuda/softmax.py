@@ -9,7 +9,8 @@ from visionops.cuda import softmax_streamed as streamed
 from visionops.cuda.const import const
 from visionops.cuda.groups import WARP, fitting_group
 from visionops.cuda.indexing import reciprocal, skew
-from visionops.cuda.runtime import Work, blocks_for
+from visionops.cuda.runtime import blocks_for
+from visionops.cuda.work import Work
 from visionops.view import PACK_BYTES, DeviceView, Pointer
 
 _LEAST_GROUP = 8  # a thread for each loose item of a row, and whole cache lines for each load

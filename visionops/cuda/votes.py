@@ -4,9 +4,10 @@ from visionops import rules
 from visionops.cuda.copy import contiguous
 from visionops.cuda.gradient import opencv_position
 from visionops.cuda.indexing import divide, reciprocal
-from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel, libdevice
+from visionops.cuda.runtime import Items, blocks_for, cuda, device_function, kernel, libdevice
 from visionops.cuda.sampling import border_run
 from visionops.cuda.scalars import float32, int32
+from visionops.cuda.work import Work
 from visionops.spec import HogSpec
 from visionops.view import DeviceView
 

@@ -20,8 +20,9 @@ from visionops.cuda.copy import copy
 from visionops.cuda.groups import WARP
 from visionops.cuda.layout import owner
 from visionops.cuda.products import ITEMS, OUTPUTS, RESULTS, SIDE
-from visionops.cuda.runtime import Items, Work, blocks_for, cuda, device_function, kernel
+from visionops.cuda.runtime import Items, blocks_for, cuda, device_function, kernel
 from visionops.cuda.scalars import float32, int32
+from visionops.cuda.work import Work
 from visionops.model import Model
 from visionops.pyramid import SWEEP_FIELDS, Windows
 from visionops.view import DeviceView, Pointer, contiguous_strides

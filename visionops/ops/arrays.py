@@ -133,7 +133,7 @@ def _reader(kind: Any) -> Callable[[Any, str], Operand]:
     if cupy and issubclass(kind, cupy.ndarray):
         return functools.partial(_from_cupy, cupy)
     if (kind.__module__, kind.__name__) == ("numba.cuda.cudadrv.devicearray", "DeviceNDArray"):
-        return _from_numba if cuda_module("runtime").device_count() == 1 else _from_any
+        return _from_numba if cuda_module("devices").device_count() == 1 else _from_any
     return _from_any
 
 
@@ -206,11 +206,11 @@ def _torch_layout(shape: Any, strides: Any, kind: Any, device: int, handle: int,
 def _from_interface(array: Any, interface: dict[str, Any], name: str) -> Operand:
     if interface.get("mask") is not None:
         raise TypeError(f"{name} is a masked array, whose mask would be lost; fill it first")
-    runtime = cuda_module("runtime")
+    devices = cuda_module("devices")
     shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
     strides = tuple(map(int, interface.get("strides") or contiguous_strides(shape, dtype.itemsize)))
     address, read_only = interface["data"]
-    device = runtime.device_of(address) if address and all(shape) else runtime.current_device()
+    device = devices.device_of(address) if address and all(shape) else devices.current_device()
     view = DeviceView(int(address or 0), shape, strides, dtype, _stream(device, interface.get("stream") or 0))
     return Operand(array, _aligned(view, name), "numba", not read_only)
 

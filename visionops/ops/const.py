@@ -126,7 +126,7 @@ def _from_tensor(
         place = _without_items(template)
 
         def upload_and_fill(out: View) -> None:
-            with cuda_module("runtime").Work(out.stream) as work:
+            with cuda_module("work").Work(out.stream) as work:
                 value = cuda_module("copy").upload(work, view)
                 _spread(place, value, _broadcast(value.shape, value.strides, shape), out)
 

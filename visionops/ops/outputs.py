@@ -111,5 +111,5 @@ def _overlap(source: Operand, view: View) -> bool:
 def order(first: Any, then: Any) -> None:
     """Make stream `then` wait for stream `first`."""
     if first != then:
-        with cuda_module("runtime").Work(then) as work:
+        with cuda_module("work").Work(then) as work:
             work.follow(first)

@@ -20,7 +20,6 @@ def to_device(x: Any, *, like: Any = None) -> Any:
     """
     source = operand(x, "x")
     require_numbers(source, "x")
-    runtime = cuda_module("runtime")
     if like is not None:
         template = operand(like, "like")
         if not template.on_gpu:
@@ -38,7 +37,7 @@ def to_device(x: Any, *, like: Any = None) -> Any:
         return x
     result = template.empty(source.view.shape, source.view.dtype)
     if result.view.size:
-        with runtime.Work(result.view.stream) as work:
+        with cuda_module("work").Work(result.view.stream) as work:
             work.write(result.view.pointer, np.ascontiguousarray(source.view))
             work.wait()  # from pinned memory the copy would still be running when the caller reuses `x`
     return result.array
@@ -46,10 +45,10 @@ def to_device(x: Any, *, like: Any = None) -> Any:
 
 def stack_on_device(images: Sequence[NDArray[Any]]) -> Any:
     """Stack host arrays of one shape and dtype on the current GPU, through pinned memory."""
-    runtime, shape, dtype = cuda_module("runtime"), (len(images), *images[0].shape), images[0].dtype
+    shape, dtype = (len(images), *images[0].shape), images[0].dtype
     result = _current_gpu(dtype).empty(shape, dtype)
-    with runtime.Work(result.view.stream) as work:
-        staged = work.pinned(len(images) * images[0].nbytes).view(dtype).reshape(shape)
+    with cuda_module("work").Work(result.view.stream) as work:
+        staged = cuda_module("runtime").pinned(len(images) * images[0].nbytes).view(dtype).reshape(shape)
         work.write(result.view.pointer, np.stack(images, out=staged))
         work.wait()
     return result.array
@@ -57,7 +56,7 @@ def stack_on_device(images: Sequence[NDArray[Any]]) -> Any:
 
 def _current_gpu(dtype: np.dtype[Any]) -> Operand:
     """Return a template for Numba arrays on the current device's default stream."""
-    stream = Stream(cuda_module("runtime").current_device(), 0)
+    stream = Stream(cuda_module("devices").current_device(), 0)
     return Operand(None, DeviceView(0, (0,), (0,), dtype, stream), "numba")
 
 
