@@ -18,10 +18,10 @@ fuzz: .venv/installed
 	.venv/bin/python -m tests.fuzz 100000
 
 # These need a GPU and the CUDA toolkit. The cases are those at awkward sizes around each tile's edge.
-SANITIZED = $(addprefix tests/test_,$(addsuffix .py,hog windows scan resize second_stage minmax softmax pad const skimage))
+SANITIZED = $(addprefix tests/test_,$(addsuffix .py,hog windows scan resize second_stage minmax softmax pad const skimage repeats))
 sanitize: .venv/installed
 	for tool in memcheck racecheck initcheck; do \
-		compute-sanitizer --tool $$tool --error-exitcode 1 .venv/bin/pytest -q -n 5 -k "cuda and not large and not crowd" $(SANITIZED) || exit 1; \
+		compute-sanitizer --tool $$tool --error-exitcode 1 .venv/bin/pytest -q -n 5 -k "(cuda or repeats) and not large and not crowd" $(SANITIZED) || exit 1; \
 	done
 
 benchmarks: .venv/installed
