@@ -29,6 +29,7 @@ __all__ = ["Items", "carray", "cuda", "device_function", "intrinsic", "kernel", 
 
 Items = Any  # inside a kernel: a pointer, indexed by item
 
+_MOST_SHAPES = 64
 _staging = threading.local()
 
 
@@ -50,8 +51,22 @@ def capability(device: int) -> tuple[int, int]:
         return cuda.get_current_device().compute_capability
 
 
+@functools.cache
+def _shape_caches() -> tuple[Any, ...]:
+    """Left alone, these keep over a kilobyte for every shape that an array has ever had."""
+    from numba.cuda.api_util import _fill_stride_by_order
+    from numba.cuda.cudadrv import dummyarray
+    from numba.cuda.cudadrv.driver import memory_size_from_info
+
+    return dummyarray.Array.from_desc, memory_size_from_info, _fill_stride_by_order
+
+
 def new_array(shape: tuple[int, ...], dtype: np.dtype[Any], stream: Stream, like: Any) -> Any:
     """Allocate a Numba device array that belongs to `stream`."""
+    caches = _shape_caches()
+    if caches[0].cache_info().currsize > _MOST_SHAPES:
+        for cache in caches:
+            cache.cache_clear()
     with Work(stream):
         if isinstance(like, cuda.devicearray.DeviceNDArray):
             owner = like.stream  # the object, since the handle alone would not keep the stream alive
