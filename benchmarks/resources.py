@@ -43,7 +43,7 @@ def run() -> str:
         found = vo.detect_people(PHOTO)
         cold, (warm,) = once(first_detection), interleaved(first_detection, rounds=7)
         rows = [
-            ("`visionops detect`, the first time: compiles", f"{cold / 1e3:.0f} s"),
+            ("`visionops detect`, the first time: compiles", f"{cold / 1e3:.1f} s"),
             ("`visionops detect`, later: the whole process", f"{warm.median / 1e3:.2f} s"),
         ]
     for dtype in ("uint8", "float32", "float64"):

@@ -1,5 +1,8 @@
 """The ``visionops`` command."""
 
+import atexit
+import gc
+
 import typer
 
 from visionops.cli.detect import detect
@@ -15,3 +18,4 @@ for command in (detect, train, evaluate, info):
 @app.callback()
 def main() -> None:
     """Vision primitives and people detection, on the CPU or a CUDA GPU."""
+    atexit.register(gc.freeze)  # or Python would take all of Numba's objects apart, one by one, before it ends
