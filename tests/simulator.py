@@ -161,7 +161,13 @@ def replace_driver(launch):
     driver.cuMemcpyHtoDAsync, driver.cuMemcpyDtoHAsync, driver.cuLaunchKernel = driver.write, driver.read, driver.queue
     driver.cuDeviceGetName = lambda *args: (0, b"Simulator\0")
     driver.cuPointerGetAttributes = lambda *args: (0, [0])
-    work.Work.reserve = lambda self, size: None
+    write = work.Work.write
+
+    def write_contiguous(self, target, array):
+        assert array.flags.c_contiguous
+        write(self, target, array)
+
+    work.Work.write, work.Work.reserve = write_contiguous, lambda self, size: None
     runtime.pinned = lambda size: np.empty(size, np.uint8)
     runtime.capability = lambda device: CAPABILITY
     runtime.new_array = lambda shape, dtype, stream, like: Array(shape, dtype)

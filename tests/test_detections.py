@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 import visionops as vo
 from tests import reference
 from visionops.cpu.suppression import suppress
+from visionops.detections import best_first
 
 FOUND = vo.Detections([[0, 0, 4, 9], [5, 0, 9, 9], [1, 1, 2, 2]], [0.9, 0.2, 0.7], [0, 3, 0])
 
@@ -49,6 +50,7 @@ def test_nms_refuses_bad_boxes(box, score, message):
 @pytest.mark.parametrize("count", [0, 1, 2, 17, 5000])
 def test_in_nms_the_earlier_of_equal_scores_is_the_better(rng, count, dtype):
     scores = rng.choice([-np.inf, -1, -0.0, 0.0, 0.5, np.inf, *rng.normal(size=count // 3)], count).astype(dtype)
+    assert_array_equal(best_first(scores), np.argsort(-scores, kind="stable"))
     images, unused = rng.choice([-300, 0, 1, 2**40], count), np.zeros((count, 4))
     order = suppress(images, unused, scores.astype(np.float64), np.zeros(count, np.int32), 1.0, True)
     assert_array_equal(order, np.lexsort((-scores, images)))

@@ -169,11 +169,8 @@ def detect_windows(
     """Return the rising indices and the margins of the windows that are not below `threshold`."""
 
     def queue(work: Work, capacity: int) -> int:
-        images, tables, found = (
-            math.prod(blocks.shape[:-3]),
-            scorer(work, model, windows),
-            hits.new_list(work, capacity),
-        )
+        images, tables = math.prod(blocks.shape[:-3]), scorer(work, model, windows)
+        found = hits.new_list(work, capacity)
         planes, sums = _planes(work, blocks), new_sums(work, images, [tables])
         append_hits(work, planes, sums, images, tables, threshold, found, (0, windows.count))
         return found.words.address

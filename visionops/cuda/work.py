@@ -157,9 +157,6 @@ class Work:
     def upload(self, table: NDArray[Any]) -> Pointer:
         """Put a small contiguous table in workspace, without waiting for earlier work."""
         target = self.allocate(table.size, table.dtype)
-        if table.nbytes <= ASYNCHRONOUS_BYTES:
-            self.write(target, table)
-            return target
         flat, step = table.reshape(-1), ASYNCHRONOUS_BYTES // table.itemsize
         for start in range(0, len(flat), step):
             self.write(target.after(start), flat[start : start + step])

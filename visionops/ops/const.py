@@ -17,10 +17,7 @@ from visionops.view import DeviceView
 Shape = tuple[int, ...]
 
 _HOST = operand(np.empty(0), "")
-_NARROWED: dict[DType, DType] = {
-    np.dtype(np.float64): np.dtype(np.float32),
-    np.dtype(np.complex128): np.dtype(np.complex64),
-}
+_NARROWED = {np.dtype(np.float64): np.dtype(np.float32), np.dtype(np.complex128): np.dtype(np.complex64)}
 
 
 def const(value: Any, shape: Shape | int | None = None, *, dtype: Any = None, like: Any = None, out: Any = None) -> Any:
@@ -63,8 +60,8 @@ def const(value: Any, shape: Shape | int | None = None, *, dtype: Any = None, li
         return repeated(_from_number, place, out, value, shape, dtype)
     stored = operand(value, "value")
     if template and out is None:
-        return _from_tensor(stored, None, shape, dtype, False, template)
-    return repeated(_from_tensor, stored, out, shape, dtype, type(value) in (list, tuple))
+        return _from_tensor(stored, None, shape, dtype, template)
+    return repeated(_from_tensor, stored, out, shape, dtype)
 
 
 def _shape(template: Operand | None, shape: Any, dtype: DType) -> Shape:
@@ -80,15 +77,17 @@ def _from_number(place: Operand, out: Any, value: Any, shape: Any, dtype: DType 
     """`place` is `out`, or else `like`, or else `_HOST`."""
     template = None if place is _HOST else place
     if dtype is None:
-        dtype = template.view.dtype if template else _own_dtype(value)
+        dtype = template.view.dtype if template else _own_dtype(value, None)
     shape = _shape(template, shape, dtype)
     item, place = one_item(value, dtype), _without_items(place)
     return produce(place, out, shape, dtype, lambda target: place.backend.fill(item, target, out is None))
 
 
-def _own_dtype(value: Any) -> DType:
-    dtype = np.dtype(np.int64) if type(value) is int else np.asarray(value).dtype
-    return _NARROWED.get(dtype, dtype) if type(value) in (float, complex) else dtype
+def _own_dtype(value: Any, stored: Operand | None) -> DType:
+    if type(value) is int:
+        return np.dtype(np.int64)
+    dtype = stored.view.dtype if stored else np.asarray(value).dtype
+    return _NARROWED.get(dtype, dtype) if type(value) in (float, complex, list, tuple) else dtype
 
 
 def _without_items(template: Operand) -> Operand:
@@ -107,15 +106,12 @@ def _broadcast(own: Shape, strides: Shape, shape: Shape) -> Shape:
     return (0,) * extra + tuple(0 if length == 1 else stride for length, stride in zip(own, strides, strict=True))
 
 
-def _from_tensor(
-    stored: Operand, out: Any, shape: Any, dtype: DType | None, narrow: bool, like: Operand | None = None
-) -> Any:
-    """`narrow` says that the value is of Python's own floats."""
+def _from_tensor(stored: Operand, out: Any, shape: Any, dtype: DType | None, like: Operand | None = None) -> Any:
     require_numbers(stored, "value")
     view, given = stored.view, like if out is None else operand(out, "out")
     template = given or stored
     if dtype is None:
-        dtype = _NARROWED.get(view.dtype, view.dtype) if narrow and not given else template.view.dtype
+        dtype = given.view.dtype if given else _own_dtype(stored.array, stored)
     shape = _shape(template, shape, dtype)
     strides = _broadcast(view.shape, view.strides, shape)
     if stored.on_gpu:

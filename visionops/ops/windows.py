@@ -1,6 +1,5 @@
 """The sliding-window detector over a grid of blocks."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -109,7 +108,6 @@ def split_by_image(found: Detections, image: Any, count: int) -> list[Detections
     return [found[bounds[index] : bounds[index + 1]] for index in range(count)]
 
 
-@functools.lru_cache(maxsize=64)
 def float32_at_least(threshold: float) -> float:
     """Return the lowest float32 that is not below `threshold`, so that kernels compare exactly."""
     with np.errstate(over="ignore"):
