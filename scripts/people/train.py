@@ -1,5 +1,6 @@
 """Train the built-in people model.
 
+    pip install transformers
     python scripts/people/train.py people/train.json inria/train.json gathered
 
 The first file has everyday photographs from COCO and Open Images, the second is INRIA Person's training half, and the
@@ -9,17 +10,20 @@ labels.json.
 
 import dataclasses
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
+import torch
 import typer
+from transformers import AutoModel
 
 import visionops as vo
 from visionops.geometry import boxes
 
 HERE = Path(__file__).parent
 BUILT_IN = HERE.parents[1] / "visionops" / "detection" / "models" / "people.npz"
+TEACHER = "facebook/dinov2-small"  # Oquab et al., 2023; Apache 2.0
 STEPS = 60_000
 ALARMS = 0.05  # the share of pictures of nobody that may get a box
 SURE = 0.9  # DETR's score from which a box is a person. The rest are ignored rather than learnt as background
@@ -45,6 +49,18 @@ def examples(everyday: Path, inria: Path, gathered: Path) -> list[vo.Example]:
     ]
 
 
+def teacher(device: str) -> Callable[[torch.Tensor], torch.Tensor]:
+    dtype = torch.bfloat16 if device == "cuda" else torch.float32
+    network = AutoModel.from_pretrained(TEACHER, dtype=dtype).eval().to(device)
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=device)[..., None, None]
+
+    def features(pictures: torch.Tensor) -> torch.Tensor:
+        patches = network(((pictures - mean) / deviation).to(dtype)).last_hidden_state[:, 1:]
+        return patches.mT.unflatten(2, (pictures.shape[2] // network.config.patch_size, -1))
+
+    return features
+
+
 def with_threshold(model: vo.NetworkModel, pictures: Iterable[Path]) -> vo.NetworkModel:
     """Most training pictures are small, so full-size ones of nobody bring more false alarms than the held-out ones."""
     detector = vo.Detector(model, threshold=0.1)
@@ -63,7 +79,13 @@ def main(
 ) -> None:
     options = {"steps": steps, "batch_size": 128, "held_out": 0.04, "device": device, "resume": resume}
     model = vo.train(
-        examples(everyday, inria, gathered), output, network=True, name="people", overwrite=True, **options
+        examples(everyday, inria, gathered),
+        output,
+        network=True,
+        teacher=teacher(device),
+        name="people",
+        overwrite=True,
+        **options,
     )
     vo.save_model(with_threshold(model, gathered.glob("threshold/*.jpg")), output)
 

@@ -11,7 +11,7 @@ from visionops.ops.network import network_inputs
 torch = pytest.importorskip("torch")
 pytest.importorskip("sklearn")
 
-from visionops.training.network import architecture, fitting, loss, mosaics, pool, stepping  # noqa: E402
+from visionops.training.network import architecture, distillation, fitting, loss, mosaics, pool, stepping  # noqa: E402
 from visionops.training.torch_network import TorchNetwork  # noqa: E402
 
 TRAIN, NEW = shapes.scenes(0, 40), shapes.scenes(1, 40)
@@ -41,7 +41,7 @@ def test_the_kernels_agree_with_torch(fast_device, rng, photo):
     nearest = np.abs(found.boxes_xyxy[:, None] - boxes.numpy()).max(axis=2).argmin(axis=0)
     assert_allclose(found.boxes_xyxy[nearest], boxes, atol=0.01)
     assert_allclose(found.scores[nearest], margins.sigmoid(), atol=1e-5)
-    assert sum(np.array_equal(own.weights, own.weights.astype(np.float16)) for own in model.network.layers) == 35
+    assert sum(np.array_equal(own.weights, own.weights.astype(np.float16)) for own in model.network.layers) == 33
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_a_mosaics_boxes_lie_on_their_objects(fast_device, rng, shape):
     pictures = list(pool.pictures_of(vo.Example(image, [box], shape=shape)))
     assert (len(pictures) > 1) == (shape[1] == 2500)  # shrinking it to one square would leave a box 10 pixels tall
     (source := pool.Pool(pictures, fast_device.name)).advance(0)
-    images, regions = mosaics.draw_mosaics(source, 80, True, rng)
+    images, regions, _ = mosaics.draw_mosaics(source, 80, True, rng)
     red = (images[:, 0].int() - images[:, 1]).cpu().numpy() > 127
     inner, outer = np.zeros((2, *red.shape), bool)
     for sample, left, top, right, bottom, _ in regions.round().astype(int):
@@ -134,3 +134,64 @@ def test_boxes_that_do_not_fit_a_batch_are_not_learnt_as_background(rng):
     rows = stepping._in_rows(regions, 20, 2, rng)
     assert rows.shape == (20, 6)
     assert [0, 0, 0, mosaics.SIDE, mosaics.SIDE, 0] in rows.tolist()
+
+
+def colours(pictures):
+    """A teacher whose features are the pixels."""
+    return pictures
+
+
+def test_a_teachers_features_lie_on_their_pixels(fast_device, rng):
+    pictures = []
+    for index in range(12):
+        shape = tuple(rng.integers(250, 512, 2).tolist())
+        image = vo.resize(np.uint8(rng.integers(0, 256, (4, 4, 3))), shape, channel_axis=-1)
+        pictures += pool.pictures_of(vo.Example(image, [(9, 9, 99, 99)] * (index % 2), shape=shape))
+    (source := pool.Pool(pictures, fast_device.name, colours)).advance(0)
+    # Unreduced, the features can be compared with the pixels.
+    for slot, (rows, columns) in enumerate(source.extents):
+        own = source.planes[slot : slot + 1, :, :rows, :columns].float()
+        source.features[slot, :3] = torch.nn.functional.interpolate(own, (32, 32), mode="area")
+        source.features[slot, 3] = 1
+    images, _, features = mosaics.draw_mosaics(source, 40, True, rng)
+    at_positions = torch.nn.functional.avg_pool2d(images.float(), 8, distillation.STRIDE)
+    inside = features[:, 3] > 0.999
+    assert inside.float().mean() > 0.5
+    assert (features[:, :3] - at_positions).abs().amax(1)[inside].mean() < 2  # four pixels off gives about 6
+
+
+def test_a_network_learns_its_teachers_features_and_is_saved_without_them(fast_device, rng):
+    pictures = [
+        pool.Picture(vo.Example(image, boxes, shape=image.shape[:2]), image.shape[:2], 0, 0)
+        for image, boxes in TRAIN[:8]
+    ]
+    (source := pool.Pool(pictures, fast_device.name, colours)).advance(0)
+    network, samples = (
+        TorchNetwork(architecture.architecture(True), rng, fast_device.name),
+        mosaics.draw_mosaics(source, 2, True, rng),
+    )
+
+    def distance():
+        blocks, means = network_inputs(samples.images.permute(0, 2, 3, 1).contiguous())
+        predicted = network.forward(blocks, means.float())[-1]
+        return distillation.distillation_loss(predicted, samples.features.permute(0, 2, 3, 1).float()).item()
+
+    before, stepper = distance(), stepping.Stepper(network, 64)
+    for _ in range(15):
+        stepper.step(samples, 1, rng)
+    assert distance() < before - 0.2
+    assert len(fitting.as_model(network).network.layers) == len(architecture.architecture())
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"teacher": "dino"}, TypeError, "callable"),
+        ({"teacher": colours, "network": False}, ValueError, "needs network"),
+        ({"teacher": lambda pictures: pictures.flatten(1)}, ValueError, "channels, rows, columns"),
+        ({"teacher": lambda pictures: pictures * np.nan}, ValueError, "finite"),
+    ],
+)
+def test_a_bad_teacher_is_refused(options, error, message):
+    with pytest.raises(error, match=message):
+        vo.train(TRAIN[:4], **QUICK | options)

@@ -37,6 +37,7 @@ def train(
     second_stage: bool = False,
     steps: int = STEPS,
     batch_size: int = BATCH_SIZE,
+    teacher: Callable[[Any], Any] | None = None,
     rounds: int = ROUNDS,
     mirror: bool = True,
     min_height: float | None = None,
@@ -71,6 +72,10 @@ def train(
         The batches that a network or a second stage learns from.
     batch_size
         A network's samples in a batch, each 384 pixels square. A second stage takes 128 crops.
+    teacher
+        A larger, pretrained network whose features a network learns to predict beside the boxes. It is called on
+        float32 RGB torch tensors on `device`, shaped (N, 3, 448, 448) and spanning 0..1, and returns a grid of
+        features shaped (N, channels, rows, columns). The model that is saved needs no teacher.
     rounds
         How often the linear stage scans the images for background that it takes for objects.
     mirror
@@ -109,6 +114,10 @@ def train(
     overwrite, batch_size = arguments.flag(overwrite, "overwrite"), arguments.integer(batch_size, "batch_size", 2, 1024)
     if network and (second_stage or object_height or spec != HogSpec() or rounds != ROUNDS):
         raise ValueError("second_stage, rounds, object_height and spec are for a linear window, not for a network")
+    if teacher is not None and not callable(teacher):
+        raise TypeError(f"teacher must be callable, got {type(teacher).__name__}")
+    if teacher is not None and not network:
+        raise ValueError("teacher needs network")
     if resume and not (network and path):
         raise ValueError("resume needs network and an output, beside which the checkpoint lies")
     needs_torch = network or second_stage
@@ -132,12 +141,12 @@ def train(
         if network:
             from visionops.training.network import checkpoints, fitting
 
-            options = steps, batch_size, held_out, seed, run.mirror
+            options = steps, batch_size, held_out, seed, run.mirror, teacher is not None
             saved = checkpoints.Checkpoint(checkpoint, found.examples, options) if checkpoint else None
 
             def fit(examples: list[Example], judges: list[Example]) -> AnyModel:
                 fitted = fitting.fit_network(
-                    examples, judges, fitting.Schedule(steps, batch_size, device), saved, resume, run
+                    examples, judges, fitting.Schedule(steps, batch_size, device, teacher), saved, resume, run
                 )
                 return fitting.as_model(fitted, name=name, class_id=class_id, min_height=min_height)
 

@@ -31,6 +31,7 @@ class Convolution(NamedTuple):
     relu: bool = True
     gain: float = 1.0  # on its results, at the start
     bias: tuple[float, ...] | None = None  # an output starts with this, and has no normalisation
+    auxiliary: bool = False  # such layers come last, and serve training alone
 
 
 class TorchNetwork:
@@ -119,7 +120,7 @@ class TorchNetwork:
     def network(self) -> Network:
         """Return the network as it stands, with every normalisation folded into its weights."""
         layers = []
-        for index, own in enumerate(self._plan):
+        for index, own in enumerate(own for own in self._plan if not own.auxiliary):
             weights, bias = self._matrices[index].double(), self._biases[index].double()
             if not own.bias:
                 gain = self._gain(index)

@@ -1,7 +1,7 @@
 """The loop that fits a network, in rounds that each end with a held-out figure and a checkpoint."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from visionops.structures.network_model import NetworkModel
 from visionops.training.network import mosaics
 from visionops.training.network.architecture import architecture
 from visionops.training.network.checkpoints import Checkpoint
-from visionops.training.network.lighting import relight
 from visionops.training.network.pool import Pool, pictures_of
 from visionops.training.network.stepping import MOST_REGIONS, Stepper
 from visionops.training.run import Run
@@ -32,6 +31,7 @@ class Schedule(NamedTuple):
     steps: int
     batch_size: int
     device: str
+    teacher: Callable[[Any], Any] | None
 
 
 def fit_network(
@@ -43,21 +43,20 @@ def fit_network(
     run: Run,
 ) -> TorchNetwork:
     """Return the fitted network. Each step draws from a generator of its own, so a resumed run is the same run."""
-    steps, batch, device = schedule
-    network, seed = TorchNetwork(architecture(), run.rng, device), int(run.rng.integers(2**63))
+    steps, batch, device, teacher = schedule
+    network, seed = TorchNetwork(architecture(teacher is not None), run.rng, device), int(run.rng.integers(2**63))
     pictures = [picture for example in run.some(examples, len(examples)) for picture in pictures_of(example)]
     regions = sum(len(example.boxes_xyxy) + len(example.ignore_xyxy) for example in examples) / len(pictures)
     stepper = Stepper(network, max(min(math.ceil((4 * regions + 4) * batch), MOST_REGIONS), 2 * batch))
     done = checkpoint.load(network) if checkpoint and resume else 0
-    pool, length = Pool(pictures, device), max(math.ceil(steps / _ROUNDS), _LEAST_ROUND)
+    pool, length = Pool(pictures, device, teacher), max(math.ceil(steps / _ROUNDS), _LEAST_ROUND)
     for first in range(done, steps, length):
         stop = min(first + length, steps)
         for step in run.progress.over(range(first, stop), f"Steps {first + 1:,} to {stop:,}"):
             pool.advance(step // _REFRESH * _REFRESH * batch // _SAMPLES_A_PICTURE)
             rng, share = np.random.default_rng([seed, step]), (step + 1) / steps
-            images, boxes = mosaics.draw_mosaics(pool, batch, run.mirror, rng)
             rate = min(share / _WARM_UP, 1, (1 - share) / _DECAY + 0.005)
-            stepper.step(relight(images, rng), boxes, rate, rng)
+            stepper.step(mosaics.draw_mosaics(pool, batch, run.mirror, rng), rate, rng)
         if not math.isfinite(loss := stepper.loss.item()):
             raise RuntimeError(f"training diverged before step {stop:,}; try another seed")
         if checkpoint:

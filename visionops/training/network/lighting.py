@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-_GREY, _BGR = 0.15, 0.4  # shares of the samples
+_GREY, _BGR = 0.3, 0.45  # shares of the samples
 _LUMA = np.array([0.299, 0.587, 0.114])
 _MOST_NOISE = 6 / 255
 

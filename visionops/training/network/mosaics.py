@@ -1,50 +1,64 @@
 """Training samples: mosaics of one, two or four pictures, each scaled, stretched, mirrored and cut at random."""
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from visionops.ops.network import cut_crops
 from visionops.structures.network import CELL
 from visionops.support.arguments import Pair
-from visionops.training.network import pool
+from visionops.training.network import distillation, pool
 from visionops.training.network.pool import Pool
 
 SIDE = 384
 LEAST_HEIGHT = 12  # a shorter box becomes an ignore region, and so does one that is mostly cut off
 _LEAST_WIDTH, _LEAST_VISIBLE = 3, 0.3
 _LAYOUTS = {(1, 1): 0.3, (1, 2): 0.2, (2, 1): 0.1, (2, 2): 0.4}  # pictures down and across, and the share of samples
-_EMPTY_WEIGHT = 0.6  # how often a picture with no box is drawn, against one with some
+_EMPTY_WEIGHT = 0.75  # how often a picture with no box is drawn, against one with some
 _NATIVE = 0.1  # the share of parts that are cut at their own size
 _STRETCH = 0.28  # the logarithm of the most that an aspect changes
 _LEAST_COVER, _MOST_COVER, _MOST_SCALE = 0.8, 2.2, 1.4  # the first two are over the scale that just fills a part
 
 
-def draw_mosaics(source: Pool, count: int, mirror: bool, rng: np.random.Generator) -> tuple[Any, NDArray[Any]]:
-    """Return uint8 (count, 3, SIDE, SIDE) samples, and a row for each region: its sample, edges and clarity or 0."""
-    images = torch.empty((count, 3, SIDE, SIDE), dtype=torch.uint8, device=source.planes.device)
-    bounds, regions = np.append(0, rng.multinomial(count, list(_LAYOUTS.values())).cumsum()).tolist(), []
+class Samples(NamedTuple):
+    """Mosaics, or parts of them."""
+
+    images: Any  # uint8 (N, 3, rows, columns)
+    regions: NDArray[Any]  # a row for each: its sample, its edges, and its clarity or 0
+    features: Any  # a teacher's (N, channels, rows, columns), or None
+
+
+def draw_mosaics(source: Pool, count: int, mirror: bool, rng: np.random.Generator) -> Samples:
+    """Return `count` samples of `SIDE` pixels a side."""
+    images, features, regions = source.planes.new_empty((count, 3, SIDE, SIDE)), None, []
+    if source.features is not None:
+        features = source.features.new_empty((count, distillation.CHANNELS, *[SIDE // distillation.STRIDE] * 2))
+    bounds = np.append(0, rng.multinomial(count, list(_LAYOUTS.values())).cumsum()).tolist()
     for (down, across), (start, stop) in zip(_LAYOUTS, itertools.pairwise(bounds), strict=True):
         if start == stop:
             continue
         shape = SIDE // down, SIDE // across
-        crops, own = _draw_parts(source, (stop - start) * down * across, shape, mirror, rng)
-        by_part = images[start:stop].view(-1, 3, down, shape[0], across, shape[1]).permute(0, 2, 4, 1, 3, 5)
-        by_part.copy_(crops.view(by_part.shape))
+        parts = _draw_parts(source, (stop - start) * down * across, shape, mirror, rng)
+        _tile(parts.images, down, across, images[start:stop])
+        if features is not None:
+            _tile(parts.features, down, across, features[start:stop])
+        own = parts.regions
         sample, row, column = np.unravel_index(own[:, 0].astype(int), (stop - start, down, across))
         own[:, 0] = start + sample
         own[:, 1:5] += np.tile(np.column_stack([column * shape[1], row * shape[0]]), 2)
         regions.append(own)
-    return images, np.concatenate(regions)
+    return Samples(images, np.concatenate(regions), features)
 
 
-def _draw_parts(
-    source: Pool, count: int, shape: Pair, mirror: bool, rng: np.random.Generator
-) -> tuple[Any, NDArray[Any]]:
-    """Return three planes for each part, and its regions. Pairs here are (x, y), as in a box."""
+def _tile(parts: Any, down: int, across: int, out: Any) -> None:
+    by_part = out.unflatten(3, (across, -1)).unflatten(2, (down, -1)).permute(0, 2, 4, 1, 3, 5)
+    by_part.copy_(parts.view(by_part.shape))
+
+
+def _draw_parts(source: Pool, count: int, shape: Pair, mirror: bool, rng: np.random.Generator) -> Samples:
+    """Pairs here are (x, y), as in a box."""
     size, areas = np.array(shape[::-1]), source.extents.prod(axis=1)
     # A small picture would have to be enlarged to fill a large part, so it mostly goes to small ones.
     weights = np.where(source.counts, 1, _EMPTY_WEIGHT) * np.minimum(areas / size.prod(), 1) ** 2
@@ -64,7 +78,10 @@ def _draw_parts(
 
     table = np.column_stack([3 * slots, levels[:, ::-1], corners[:, ::-1], mirrored]).astype(np.int64).repeat(3, axis=0)
     table[:, 0] += np.tile(np.arange(3), count)
-    crops = cut_crops(source.planes.view(-1, pool.SIDE, pool.SIDE, 1), table, shape)
+    crops = cut_crops(source.planes.view(-1, pool.SIDE, pool.SIDE, 1), table, shape).view(count, 3, *shape)
+    features = source.features
+    if features is not None:
+        features = distillation.cut_features(features, slots, extents * scales, corners, size, mirrored)
 
     counts = source.counts[slots]
     part = np.repeat(np.arange(count), counts)
@@ -77,7 +94,8 @@ def _draw_parts(
         sizes.prod(axis=1) >= _LEAST_VISIBLE * whole.prod(axis=1)
     )
     seen[mirrored[part], :, 0] = size[0] - seen[mirrored[part], ::-1, 0]
-    return crops, np.column_stack([part, seen.reshape(-1, 4), given[:, 4] * clear])[(sizes > 0).all(axis=1)]
+    regions = np.column_stack([part, seen.reshape(-1, 4), given[:, 4] * clear])[(sizes > 0).all(axis=1)]
+    return Samples(crops, regions, features)
 
 
 def _corners(

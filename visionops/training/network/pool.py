@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +18,13 @@ from visionops.ops.resize import resize
 from visionops.ops.stretch import stretched_picture
 from visionops.structures.examples import Example
 from visionops.support.arguments import Pair
+from visionops.training.network import distillation
 
 SIDE = 512
 HOST_BYTES = 768 << 20
 _GPU_SHARE = 0.25
 _BACKGROUND = 115
+_BATCH, _TEACHER_SAMPLE = 32, 256  # pictures that a teacher sees at once, and those behind its principal components
 _KEPT_HEIGHT = 40  # a large image is cut up, rather than shrunk until its usual object is less tall
 
 
@@ -63,13 +65,20 @@ def pictures_of(example: Example) -> Iterator[Picture]:
 class Pool:
     """As many pictures as fit. More pass through in turn, so that its memory does not grow with the data set."""
 
-    def __init__(self, pictures: Sequence[Picture], device: str) -> None:
+    def __init__(self, pictures: Sequence[Picture], device: str, teacher: Callable[[Any], Any] | None = None) -> None:
         budget = HOST_BYTES if device == "cpu" else _GPU_SHARE * torch.cuda.mem_get_info()[1]
-        self._pictures, self._capacity = pictures, min(len(pictures), max(int(budget) // (3 * SIDE * SIDE), 1))
+        size = 3 * SIDE * SIDE + (teacher is not None) * distillation.PICTURE_BYTES
+        self._pictures, self._capacity = pictures, min(len(pictures), max(int(budget) // size, 1))
         self._stop = 0  # the number of the next picture to load, counted over all passes
         self._regions = [np.empty((0, 5))] * self._capacity
         self.planes = torch.empty((self._capacity, 3, SIDE, SIDE), dtype=torch.uint8, device=device)
         self.extents = np.zeros((self._capacity, 2), np.int64)
+        self._teacher = self.features = None
+        if teacher is not None:
+            sample = self._loaded(pictures[:_TEACHER_SAMPLE])
+            self._teacher = distillation.Teacher(teacher, (_filled(*batch) for batch in sample))
+            shape = self._capacity, distillation.CHANNELS, distillation.GRID, distillation.GRID
+            self.features = torch.empty(shape, dtype=torch.float16, device=device)
 
     def advance(self, passed: int) -> None:
         """Hold the pictures that follow the first `passed`. What it then holds does not depend on earlier calls."""
@@ -77,15 +86,29 @@ class Pool:
         numbers, self._stop = range(max(self._stop, stop - self._capacity), stop), stop
         if not numbers:
             return
-        pictures = [self._pictures[number % len(self._pictures)] for number in numbers]
-        squares = prefetch.mapped(_square, pictures, worker_count())
-        for number, picture, square in zip(numbers, pictures, squares, strict=True):
-            slot = number % self._capacity
-            self.planes[slot] = torch.from_numpy(square).to(self.planes.device).permute(2, 0, 1)
-            self.extents[slot], self._regions[slot] = picture.extent, picture.regions()
+        slots = (number % self._capacity for number in numbers)
+        for pictures, planes in self._loaded([self._pictures[number % len(self._pictures)] for number in numbers]):
+            own = list(itertools.islice(slots, len(pictures)))
+            self.planes[own] = planes
+            if self._teacher and self.features is not None:
+                self.features[own] = self._teacher.features(_filled(pictures, planes))
+            for slot, picture in zip(own, pictures, strict=True):
+                self.extents[slot], self._regions[slot] = picture.extent, picture.regions()
         self.regions = np.concatenate(self._regions)
         self.counts = np.array(list(map(len, self._regions)))
         self.firsts = self.counts.cumsum() - self.counts
+
+    def _loaded(self, pictures: Sequence[Picture]) -> Iterator[tuple[Sequence[Picture], Any]]:
+        """Yield batches of pictures, each with its (N, 3, SIDE, SIDE) squares on the device."""
+        batches = [pictures[first : first + _BATCH] for first in range(0, len(pictures), _BATCH)]
+        squares = prefetch.mapped(_square, pictures, worker_count())
+        for batch in batches:
+            stacked = torch.from_numpy(np.stack(list(itertools.islice(squares, len(batch)))))
+            yield batch, stacked.to(self.planes.device).permute(0, 3, 1, 2)
+
+
+def _filled(pictures: Sequence[Picture], squares: Any) -> list[Any]:
+    return [square[:, : own.extent[0], : own.extent[1]] for own, square in zip(pictures, squares, strict=True)]
 
 
 def _square(picture: Picture) -> NDArray[np.uint8]:

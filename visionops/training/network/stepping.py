@@ -8,12 +8,15 @@ from numpy.typing import NDArray
 
 from visionops.ops.network import network_inputs
 from visionops.training.network.architecture import STRIDES
-from visionops.training.network.lighting import on_device
+from visionops.training.network.distillation import distillation_loss
+from visionops.training.network.lighting import on_device, relight
 from visionops.training.network.loss import decode, detection_loss
-from visionops.training.network.mosaics import SIDE
+from visionops.training.network.mosaics import SIDE, Samples
 from visionops.training.torch_network import TorchNetwork
 
 MOST_REGIONS = 8192  # in a batch
+# The weight of a teacher's features falls with the learning rate, to this share, so that the boxes have the last word.
+_TEACHER_WEIGHT, _LAST_SHARE = 4.0, 0.25
 _EAGER_STEPS = 3  # before a graph is captured, so that the libraries have made their choices
 
 
@@ -26,11 +29,13 @@ class Stepper:
         self._inputs: tuple[Any, ...] = ()
         self.loss = torch.zeros((), device=network.device)  # a running mean
 
-    def step(self, images: Any, regions: NDArray[Any], share: float, rng: np.random.Generator) -> None:
-        """Learn from uint8 (N, rows, columns, 3) `images`, at a `share` of the full learning rate."""
-        device = self._network.device
-        table = on_device(_in_rows(regions, self._regions, len(images), rng), device)
+    def step(self, samples: Samples, share: float, rng: np.random.Generator) -> None:
+        """Learn from `samples` in a new light, at a `share` of the full learning rate."""
+        device, images = self._network.device, relight(samples.images, rng)
+        table = on_device(_in_rows(samples.regions, self._regions, len(images), rng), device)
         inputs = (*network_inputs(images), table, torch.full((), share, device=device))
+        if samples.features is not None:
+            inputs += (samples.features.permute(0, 2, 3, 1),)
         self._taken += 1
         if device == "cpu" or self._taken <= _EAGER_STEPS:
             return self._descend(*inputs)
@@ -42,14 +47,17 @@ class Stepper:
             fixed.copy_(new)
         self._graph.replay()
 
-    def _descend(self, blocks: Any, colours: Any, regions: Any, share: Any) -> None:
+    def _descend(self, blocks: Any, colours: Any, regions: Any, share: Any, features: Any = None) -> None:
         on_gpu = self._network.device == "cuda"
         # The GPU's convolutions are picked by timing them, which leaves the host program's own setting alone.
         with torch.enable_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
             with torch.autocast(self._network.device, torch.bfloat16, enabled=on_gpu, cache_enabled=False):
                 outputs = self._network.forward(blocks, colours.float())
-            loss = detection_loss(*decode(outputs, STRIDES), regions)
-            self._network.descend(loss, share)
+            loss = total = detection_loss(*decode(outputs[: len(STRIDES)], STRIDES), regions)
+            if features is not None:
+                weight = _TEACHER_WEIGHT * (_LAST_SHARE + (1 - _LAST_SHARE) * share)
+                total = loss + weight * distillation_loss(outputs[-1], features.contiguous().float())
+            self._network.descend(total, share)
         self.loss.lerp_(loss.detach(), 0.05)
 
 
