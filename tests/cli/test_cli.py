@@ -15,7 +15,6 @@ from typer.testing import CliRunner
 import visionops as vo
 from tests.helpers.support import PHOTO, ROOT, detect, needs_gpu
 from visionops.cli import app
-from visionops.postprocess import calibration, decoding
 
 
 @pytest.fixture(autouse=True)
@@ -174,7 +173,6 @@ def test_compiling_is_announced_once_and_only_when_it_happens(folder, monkeypatc
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(folder / "cache"))
     said = []
     for _ in times:
-        for routine in (decoding._decode_boxes, calibration._reported):  # the quickest to compile
-            monkeypatch.setattr(routine, "_dispatcher", None)
+        monkeypatch.setattr("visionops.cpu.network.head._find_hits._dispatcher", None)  # the quickest to compile
         said.append(detect("street.jpg", *options).stderr.count("Compiling kernels"))
     assert said == times

@@ -8,11 +8,13 @@ from tests.helpers.support import ROOT, run_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ptx")]
 
-# These work in float64 on purpose: tap positions, pixels whose scaling must round once, and sums of any size.
+# These work in float64 on purpose: tap positions, boxes, pixels whose scaling must round once, and sums of any size.
 MAY_USE_FLOAT64 = (
     "network.crops._plan",
     "network.colours._colours",
     "hog.tables._plan",
+    "network.head._find_hits",
+    "suppression._suppress",
     "resize._plan",
     "pixels._convert",
     "hog.cell_blocks._normalise_cells",

@@ -77,6 +77,46 @@ def test_later_scans_of_one_size_see_their_own_pixels(fast_device, rng):
         assert_every_box(every_box(model).detect(fast_device.put(image)), expected_boxes(image, model))
 
 
+@pytest.mark.boundscheck
+def test_a_list_of_different_sizes_gives_what_each_does_alone(device, rng):
+    model = random_network_model(rng, (5, 3), object_sizes=(1, 24))
+    shapes = [(9, 30, 3), (17, 8, 3)] if device.slow else [(*rng.integers(1, 200, 2), 3) for _ in range(40)]
+    images = [rng.integers(0, 256, shape, np.uint8) for shape in shapes]
+    if not device.slow:
+        others = images[:3], images[3:6]
+        images += [
+            np.zeros((0, 9, 3), np.uint8),
+            *(own[::-1, :, 0] for own in others[0]),
+            *(own / 255 for own in others[1]),
+        ]
+    for clip in (False, True)[: 2 - device.slow]:
+        detector, placed = vo.Detector(model, threshold=0.3, min_height=2, clip=clip), list(map(device.put, images))
+        assert detector.detect_batch(placed) == (alone := list(map(detector.detect, placed)))
+        assert sum(map(len, alone)) >= len(images)
+
+
+def test_an_iterator_may_reuse_its_memory(fast_device, photo):
+    frames, detector = [photo, photo[:, ::-1].copy()], vo.Detector(vo.load_model("people"))
+    memory = fast_device.put(np.empty_like(photo))
+    found = detector.detect_batch(vo.const(frame, out=memory) for frame in frames)
+    assert found == [detector.detect(fast_device.put(frame)) for frame in frames]
+
+
+def test_suppression_is_that_of_nms_when_the_first_list_overflows(fast_device, rng, monkeypatch):
+    model, images = (
+        random_network_model(rng, classes=2, object_sizes=ONE_LEVEL),
+        rng.integers(0, 256, (5, 150, 170, 3), np.uint8),
+    )
+    expected = [
+        vo.nms(vo.Detector(model, threshold=0, overlap=1).detect(fast_device.put(own)), 0.2, relative_to="union")
+        for own in images
+    ]
+    monkeypatch.setattr("visionops.cuda.hits.FIRST_CAPACITY", 1500)
+    backend = operand(images := fast_device.put(images), "images").backend
+    monkeypatch.setattr(backend, "BUDGET", backend.BUDGET._replace(chunk_bytes=1 << 20))
+    assert vo.Detector(model, threshold=0, overlap=0.2).detect_batch(images) == expected
+
+
 def with_budget(monkeypatch, image, size):
     backend = operand(image, "image").backend
     monkeypatch.setattr(backend, "BUDGET", backend.BUDGET._replace(network_bytes=size))
@@ -88,7 +128,7 @@ def test_tiles_change_no_bit(fast_device, rng, monkeypatch):
     model, image = random_network_model(rng, object_sizes=(1, 100)), rng.integers(0, 256, (2, 333, 411, 3), np.uint8)
     whole = every_box(model).detect_batch(image := fast_device.put(image))
     budget = with_budget(monkeypatch, image, 300_000)
-    assert len(network_plan.plan_network((333, 411), ((333, 411),), model.network, budget).chunks) > 8
+    assert len(network_plan.plan_network(((333, 411),), (1, 4096, 1), model.network, budget).chunks) > 8
     assert every_box(model).detect_batch(image) == whole
 
 
@@ -96,7 +136,7 @@ def test_tiles_change_no_bit_of_the_people_model(fast_device, photo, monkeypatch
     model, image = vo.load_model("people"), fast_device.put(np.tile(photo, (4, 3, 1)))
     whole = vo.detect_people(image, threshold=0.01)
     budget = with_budget(monkeypatch, image, 30 << 20)
-    assert len(network_plan.plan_network((2304, 2304), ((2304, 2304),), model.network, budget).chunks) >= 4
+    assert len(network_plan.plan_network(((2304, 2304),), (1, 4096, 1), model.network, budget).chunks) >= 4
     assert vo.detect_people(image, threshold=0.01) == whole
     assert strides_and_halo(model.network)[1] < 600
 
@@ -133,7 +173,7 @@ def test_heights_bound_what_is_reported(photo):
 
 def test_a_higher_minimum_saves_work(photo, monkeypatch):
     plan, areas = network_plan.plan_network, []
-    monkeypatch.setattr(network_plan, "plan_network", lambda *args: areas.append(np.prod(args[1][0])) or plan(*args))
+    monkeypatch.setattr(network_plan, "plan_network", lambda *args: areas.append(args[1][0] ** -2) or plan(*args))
     for height in (None, 84, 7):
         vo.detect_people(photo, min_height=height)
     assert_allclose(np.divide(areas, areas[0]), [1, 1 / 4, 4])

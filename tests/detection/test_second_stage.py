@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import visionops as vo
 from tests.helpers import reference
 from tests.helpers.support import PEDESTRIANS, random_model, random_network
+from visionops.cpu import suppression
 from visionops.cpu.network.crops import crops
 from visionops.geometry import boxes
 from visionops.ops.dispatch.arrays import operand
 from visionops.ops.pixels import Images
-from visionops.postprocess import suppression
 from visionops.postprocess.candidates import Candidates
 from visionops.structures.network import Layer, Network
 from visionops.structures.second_stage import SecondStage
@@ -121,7 +121,7 @@ def test_groups_are_those_of_each_image_alone(rng, overlap):
         assert leader[index] == [*rivals, index][0]
         kept += [] if rivals else [index]
     assert_array_equal(leading, order[kept])
-    assert_array_equal(suppression.nms(*found, overlap), leading)
+    assert_array_equal(suppression.survivors(*found, overlap), leading)
 
 
 @pytest.mark.parametrize(("height", "min_height", "lost"), [(64, 8, 0), (32, 8, 0), (16, 8, 3), (8, 8, 6), (8, 16, 3)])

@@ -36,6 +36,7 @@ def main(folder):
     for dtype in ("uint8", "float32"):
         pixels = operand(simulator.Array((1, 128, 64, 3), dtype), "images").view
         cuda_module("backend").crop_outputs(pixels, np.ones((1, 6), np.int64), stage.crop_shape, stage.network)
+    vo.nms((simulator.Array((3, 4), "float32"), simulator.Array((3,), "float32")))
     vo.resize(simulator.Array((1, 5000), "uint8"), (1, 1))
     deep = operand(simulator.Array((1, 8, 8, 1), "uint16"), "images").view
     cuda_module("stretch").stretch(deep, *np.ones((2, 1), np.float32), deep)

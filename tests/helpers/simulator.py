@@ -109,7 +109,8 @@ _IDLE_CALLS = {
     *("cuInit", "cuDeviceGet", "cuDeviceGetCount", "cuDevicePrimaryCtxRetain", "cuPointerGetAttribute"),
     *("cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuCtxSynchronize"),
     *("cuMemPoolCreate", "cuMemPoolSetAttribute", "cuThreadExchangeStreamCaptureMode"),
-    *("cuStreamCreate", "cuStreamSynchronize", "cuStreamQuery", "cuStreamIsCapturing", "cuStreamWaitEvent"),
+    *("cuStreamCreate", "cuStreamDestroy", "cuGraphDestroy", "cuGraphExecDestroy"),
+    *("cuStreamSynchronize", "cuStreamQuery", "cuStreamIsCapturing", "cuStreamWaitEvent"),
     *("cuEventCreate", "cuEventRecord", "cuEventSynchronize", "cuEventDestroy"),
 }
 
@@ -118,7 +119,7 @@ class _Driver:
     """Device memory is on the host, and every launch goes to `launch`. A call that is not simulated fails."""
 
     def __init__(self, real, launch):
-        self.real, self.launch, self.held = real, launch, {}
+        self.real, self.launch, self.held, self.captured = real, launch, {}, None
 
     def __getattr__(self, name):
         if name in _IDLE_CALLS:
@@ -135,11 +136,31 @@ class _Driver:
         del self.held[address]
 
     def allocate_on_host(self, size, flags):
-        memory = self.held[object()] = np.empty(size, np.uint8)
+        memory = self.held[object()] = allocate(size)
         return 0, memory.ctypes.data
 
     def clear(self, address, value, size, stream):
-        _bytes_at(address, size)[:] = value
+        return self.run(lambda: _bytes_at(address, size).fill(value))
+
+    def run(self, step):
+        step() if self.captured is None else self.captured.append(step)
+        return (0,)
+
+    def begin_capture(self, stream, mode):
+        self.captured = []
+        return (0,)
+
+    def end_capture(self, stream):
+        steps, self.captured = self.captured, None
+        return 0, steps
+
+    def launch_graph(self, steps, stream):
+        for step in steps:
+            step()
+        return (0,)
+
+    def copy(self, target, source, size, stream):
+        _bytes_at(target, size)[:] = _bytes_at(source, size)
         return (0,)
 
     def write(self, target, source, size, stream):
@@ -159,17 +180,19 @@ class _Driver:
         slots = list(loaded.layout.unpack(b"".join(ctypes.string_at(address, 8) for address in addresses)))
         for index in loaded.pointers:
             slots[index] = Pointer(slots[index], first_slots[index].dtype)
-        self.launch(kernel, (across, down), threads, slots)
-        return (0,)
+        return self.run(lambda: self.launch(kernel, (across, down), threads, slots))
 
 
 def replace_driver(launch):
-    from visionops.cuda.runtime import arrays, devices, holding, kernels, streams
+    from visionops.cuda.runtime import arrays, devices, graphs, holding, kernels, streams
 
-    driver = devices.driver = holding.driver = streams.driver = _Driver(devices.driver, launch)
+    driver = devices.driver = graphs.driver = holding.driver = streams.driver = _Driver(devices.driver, launch)
     driver.cuMemAllocFromPoolAsync, driver.cuMemFreeAsync = driver.allocate, driver.free
     driver.cuMemHostAlloc, driver.cuMemsetD8Async = driver.allocate_on_host, driver.clear
     driver.cuMemcpyHtoDAsync, driver.cuMemcpyDtoHAsync, driver.cuLaunchKernel = driver.write, driver.read, driver.queue
+    driver.cuStreamBeginCapture, driver.cuStreamEndCapture = driver.begin_capture, driver.end_capture
+    driver.cuGraphInstantiate, driver.cuGraphLaunch = lambda steps, flags: (0, steps), driver.launch_graph
+    driver.cuMemcpyDtoDAsync = driver.copy
     driver.cuDeviceGetName = lambda *args: (0, b"Simulator\0")
     driver.cuPointerGetAttributes = lambda *args: (0, [0])
     write = streams.StreamScope.write
@@ -181,7 +204,7 @@ def replace_driver(launch):
     streams.StreamScope.write, streams.StreamScope.reserve = write_contiguous, lambda self, size: None
     arrays.pinned = lambda size: np.empty(size, np.uint8)
     kernels.capability = lambda device: CAPABILITY
-    arrays.new_array = lambda shape, dtype, stream, like: Array(shape, dtype)
+    arrays.new_array = lambda shape, strides, dtype, stream, like: Array(shape, dtype, strides=strides)
     kernels.Kernel._compile = lambda kernel, key, args: ((kernel, key, args), None)
 
 
@@ -216,14 +239,23 @@ def _high_product(a, b):
     return (int(a) % 2**64) * (int(b) % 2**64) >> 64
 
 
-def _shuffle_xor(module, mask, value, distance):
+def _exchange(module, value):
     """It waits for the whole block, so all its threads must call. Two sets of slots spare a second wait."""
     thread = threading.current_thread()
     thread.turn = turn = not getattr(thread, "turn", False)
     slots = vars(module).setdefault("slots", {})
     slots[turn, thread.thread_id] = value
     thread.syncthreads()
-    return slots[turn, thread.thread_id ^ distance]
+    return lambda distance: slots[turn, thread.thread_id ^ distance]
+
+
+def _shuffle_xor(module, mask, value, distance):
+    return _exchange(module, value)(distance)
+
+
+def _ballot(module, mask, flag):
+    flag_at, lane = _exchange(module, flag), threading.current_thread().thread_id % 32
+    return sum(bool(flag_at(lane ^ other)) << other for other in range(32))
 
 
 class _Cuda:
@@ -247,6 +279,7 @@ def install():
 
     cuda.libdevice = sys.modules["numba.cuda.libdevice"] = types.SimpleNamespace(
         fmul_rn=np.multiply,
+        fadd_rd=lambda a, b: np.floor(a) + b,  # for a `b` whose last bit is worth 1
         fsqrt_rn=np.sqrt,
         floorf=np.floor,
         fast_fdividef=np.divide,
@@ -258,8 +291,9 @@ def install():
         umul64hi=_high_product,
     )
     kernelapi.FakeCUDAModule.fma = _fma
-    kernelapi.FakeCUDAModule.syncwarp = lambda module: None  # kernels use it only to steer the compiler
+    kernelapi.FakeCUDAModule.syncwarp = lambda module: module.syncthreads()  # so all threads of a block must call
     kernelapi.FakeCUDAModule.shfl_xor_sync = _shuffle_xor
+    kernelapi.FakeCUDAModule.ballot_sync = _ballot
     kernel.swapped_cuda_module = lambda function, module: contextlib.nullcontext()
 
     lock = threading.Lock()
@@ -269,7 +303,7 @@ def install():
         with lock:
             key = (caller.f_code, caller.f_lasti, *threading.current_thread().blockIdx)
             if key not in shared._allocations:
-                shared._allocations[key] = np.full(shape, np.nan if np.dtype(dtype).kind == "f" else -1, dtype)
+                shared._allocations[key] = np.full(shape, np.nan if np.dtype(dtype).kind == "f" else -1).astype(dtype)
             return shared._allocations[key]
 
     kernelapi.FakeCUDAShared.array = shared_array

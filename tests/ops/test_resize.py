@@ -31,6 +31,12 @@ def test_any_sizes(fast_device, sizes, channels, dtype):
     assert_resized(fast_device, np.random.default_rng(sizes), (*sizes[:2], channels), tuple(sizes[2:]), dtype)
 
 
+@pytest.mark.boundscheck
+@pytest.mark.parametrize(("source", "shape"), [((2, 700, 3), (1, 2)), ((2, 3, 600), (1, 2)), ((9, 300), (17, 700))])
+def test_rows_longer_than_a_tile_reads(device, rng, source, shape):
+    assert_resized(device, rng, source, shape, "uint8")
+
+
 @pytest.mark.parametrize("source", [(1, 1_000_000), (1_000_000, 1), (4001, 70), (70, 4099), (63, 64)])
 @pytest.mark.parametrize(("dtype", "value"), [("uint8", 201), ("uint16", 65021), ("float16", 0.7), ("float32", 0.7)])
 def test_a_constant_stays_so_however_far_it_is_shrunk(fast_device, source, dtype, value):

@@ -11,7 +11,7 @@ from PIL import Image
 import visionops as vo
 from tests.helpers.support import make_album
 from visionops.io import images, sources, video
-from visionops.ops.transfer import stack_on_device
+from visionops.ops.transfer import batch_on_device
 
 
 @pytest.fixture(autouse=True)
@@ -85,7 +85,7 @@ def test_results_are_those_of_detect_in_order(fast_device, folder, photo):
 def test_a_batch_goes_through_pinned_memory(rng):
     for count in (2, 40, 1):
         batch = list(rng.integers(0, 999, (count, 5, 7, 3), np.uint16))
-        assert_array_equal(vo.to_host(stack_on_device(batch)), batch)
+        assert_array_equal(vo.to_host(batch_on_device(batch)), batch)
 
 
 def test_each_fault_is_a_result(folder, photo, monkeypatch):

@@ -15,6 +15,7 @@ from visionops.cpu.resize import resize
 from visionops.cpu.scan import scan
 from visionops.cpu.softmax import softmax
 from visionops.cpu.stretch import stretch
+from visionops.cpu.suppression import nms
 from visionops.cpu.windows import detect_windows, score_windows
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "fill",
     "hog_blocks",
     "minmax",
+    "nms",
     "pad",
     "pixel_votes",
     "resize",

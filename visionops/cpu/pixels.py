@@ -11,8 +11,9 @@ from visionops.scalar import pixel_values
 _RUN = 1 << 15  # items in a task
 
 
-def converted(images: Array) -> contextlib.AbstractContextManager[Array]:
-    """Lend the result of `to_pixels`."""
+def converted(*parts: Array) -> contextlib.AbstractContextManager[Array]:
+    """Lend the result of `to_pixels`. There is one part, since this back end's budget mixes no sizes."""
+    (images,) = parts
     return contextlib.nullcontext(to_pixels(images))
 
 

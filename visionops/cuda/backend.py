@@ -15,6 +15,7 @@ from visionops.cuda.resize import resize
 from visionops.cuda.scan import scan
 from visionops.cuda.softmax import softmax
 from visionops.cuda.stretch import stretch
+from visionops.cuda.suppression import nms
 from visionops.cuda.windows import detect_windows, score_windows
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "fill",
     "hog_blocks",
     "minmax",
+    "nms",
     "pad",
     "pixel_votes",
     "resize",

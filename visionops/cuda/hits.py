@@ -59,12 +59,14 @@ def new_list(scope: StreamScope, capacity: int, values: int) -> HitList:
     return HitList(words, Pointer(words.address, np.dtype(np.float32)), capacity, hit_words)
 
 
-def collect(stream: Stream, queue: Callable[[StreamScope, int], int], values: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return the keys of all hits and a row of `values` for each, in no order.
+def collect(
+    stream: Stream, queue: Callable[[StreamScope, int], int], values: int, capacity: int = 0
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the keys of all hits and a row of `values` for each.
 
     `queue` makes a list of the given capacity, queues what appends to it, and returns its address.
     """
-    capacity, record = FIRST_CAPACITY, _record(values)
+    capacity, record = capacity or FIRST_CAPACITY, _record(values)
     while True:
         with StreamScope(stream) as scope:
             scope.require_uncaptured("waits for the GPU")

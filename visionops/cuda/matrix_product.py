@@ -1,4 +1,4 @@
-"""The matrix product behind window scores and the layers of a network.
+"""The matrix product behind window scores.
 
 A thread block makes 16 outputs for each of 128 items. Each term of a sum is a value at some place near the
 item, times a weight. The block's four warps share out the terms, which gives the device work even where items are few.

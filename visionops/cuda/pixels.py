@@ -1,12 +1,14 @@
 """Images of any dtype and layout, brought to the form that the HOG kernels read."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from visionops.cuda.copy import THREADS, item_strides
+from visionops.cuda.copy import THREADS
 from visionops.cuda.indexing import locate, merged_axes, strided_parameters
 from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, kernel
 from visionops.cuda.runtime.scalars import float32, float64, int32, uint8
@@ -14,6 +16,7 @@ from visionops.cuda.runtime.streams import StreamScope
 from visionops.scalar import pixel_values
 from visionops.structures.device_memory import DeviceView, Pointer, contiguous_view
 
+_BYTE, _FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
 _LOWEST, _HIGHEST = float64(pixel_values.LOWEST_FLOAT_PIXEL), float64(pixel_values.HIGHEST_FLOAT_PIXEL)
 
 
@@ -49,35 +52,58 @@ def _convert(
                 out[index * channels + channel] = float32(math.nan)
 
 
-def to_pixels(
-    scope: StreamScope, images: DeviceView, first: int, count: int, invalid: Pointer | None = None
-) -> Pointer:
+@functools.lru_cache(maxsize=64)
+def _reading(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[tuple[Any, ...], ...]:
+    """Return the kernel's arguments for a layout: those before its results, and those after."""
+    *steps, skip = (stride // dtype.itemsize for stride in strides)
+    scale = 255.0 if dtype.kind == "f" else 255 / np.iinfo(dtype).max
+    return (shape[-1], skip, scale, dtype.kind == "f"), strided_parameters(merged_axes(shape[:-1], steps, steps))
+
+
+def _queue(scope: StreamScope, images: DeviceView, first: int, count: int, out: Pointer, invalid: Pointer) -> None:
+    """Convert `count` pixels from `first` on."""
+    before, after = _reading(*images[1:4])
+    args = (images.pointer, first, count, *before, out, invalid, *after)
+    _convert.launch(scope, (blocks_for(count, THREADS), 1), THREADS, *args)
+
+
+def _new_pixels(scope: StreamScope, like: DeviceView, count: int) -> Pointer:
+    return scope.allocate(count * like.shape[-1], _BYTE if like.dtype == _BYTE else _FLOAT)
+
+
+def to_pixels(scope: StreamScope, images: DeviceView, first: int, count: int) -> Pointer:
     """Return `count` images from `first` on as contiguous uint8, or as float32 on the scale 0..255.
 
-    `images` is shaped (..., rows, columns, channels). A pixel that is out of range sets int64 `invalid`.
+    `images` is shaped (..., rows, columns, channels).
     """
     rows, columns, channels = images.shape[-3:]
-    if images.dtype == np.uint8 and images.contiguous:
+    if images.dtype == _BYTE and images.contiguous:
         return images.pointer.after(first * rows * columns * channels)
-    *strides, skip = item_strides(images)
-    pixels, floating = count * rows * columns, images.dtype.kind == "f"
-    out = scope.allocate(pixels * channels, np.uint8 if images.dtype == np.uint8 else np.float32)
-    source = (images.pointer, first * rows * columns, pixels, channels, skip)
-    scale = 255.0 if floating else 255 / np.iinfo(images.dtype).max
-    axes = strided_parameters(merged_axes(images.shape[:-1], strides, strides))
-    args = (*source, scale, floating, out, invalid or scope.allocate(1, np.int64), *axes)
-    _convert.launch(scope, (blocks_for(pixels, THREADS), 1), THREADS, *args)
+    out = _new_pixels(scope, images, count * rows * columns)
+    _queue(scope, images, first * rows * columns, count * rows * columns, out, scope.allocate(1, np.int64))
     return out
 
 
 @contextlib.contextmanager
-def converted(images: DeviceView) -> Iterator[DeviceView]:
-    """Lend the result of `to_pixels` for (N, rows, columns, channels) images. Bad pixels raise at the block's end."""
-    with StreamScope(images.stream) as scope:
+def converted(*parts: DeviceView) -> Iterator[DeviceView]:
+    """Lend (N, rows, columns, channels) images as `to_pixels` gives them, or several such parts as one row of pixels.
+
+    Bad pixels raise at the block's end.
+    """
+    counts, channels = [math.prod(part.shape[:-1]) for part in parts], parts[0].shape[-1]
+    with StreamScope(parts[0].stream) as scope:
         scope.require_uncaptured("waits for the GPU")
-        scope.clear(invalid := scope.allocate(1, np.int64), 1)
+        at = out = _new_pixels(scope, parts[0], sum(counts))
+        invalid, flag = scope.host_flag()
         try:
-            yield contiguous_view(to_pixels(scope, images, 0, images.shape[0], invalid), images.shape, images.stream)
+            for part, count in zip(parts, counts, strict=True):
+                if part.dtype == _BYTE and part.contiguous:
+                    scope.copy_bytes(part.address, at.address, count * channels)
+                else:
+                    _queue(scope, part, 0, count, at, invalid)
+                at = at.after(count * channels)
+            yield contiguous_view(out, (1, 1, sum(counts), channels) if parts[1:] else parts[0].shape, scope.stream)
         finally:  # their NaN may have raised a less telling error
-            if images.dtype.kind == "f" and scope.read(invalid, 1)[0]:
+            scope.wait()
+            if flag[0]:
                 raise ValueError(pixel_values.bad_pixels_message("a value outside that range")) from None

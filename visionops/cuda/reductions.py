@@ -9,7 +9,7 @@ from visionops.cuda.runtime.kernels import Ptr, cuda, device_function
 from visionops.cuda.runtime.scalars import int32, uint32
 
 WARP = 32
-_EVERY_LANE = 0xFFFFFFFF
+EVERY_LANE = 0xFFFFFFFF
 
 
 def fitting_group(threads: int, least: int, most: int) -> int:
@@ -18,11 +18,23 @@ def fitting_group(threads: int, least: int, most: int) -> int:
 
 
 @device_function
-def _reduce(value: Any, group: int, shared: Ptr, add: bool) -> Any:
+def _within_warp(value: Any, group: int, add: bool) -> Any:
     for step in range(5):
         if 1 << step < group:
-            other = cuda.shfl_xor_sync(_EVERY_LANE, value, 1 << step)
+            other = cuda.shfl_xor_sync(EVERY_LANE, value, 1 << step)
             value = type(other)(value + other) if add else max(value, other)
+    return value
+
+
+@device_function
+def warp_sum(value: Any, group: int) -> Any:
+    """As `group_sum`, for a group of at most a warp."""
+    return _within_warp(value, group, True)
+
+
+@device_function
+def _reduce(value: Any, group: int, shared: Ptr, add: bool) -> Any:
+    value = _within_warp(value, group, add)
     if group > WARP:
         thread = uint32(cuda.threadIdx.x)
         if thread % WARP == 0:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from visionops.cuda.runtime.kernels import Ptr, cuda, device_function
-from visionops.cuda.runtime.scalars import float32, int32, int64, uint8, uint32
+from visionops.cuda.runtime.scalars import float32, int32, int64, uint8, uint16, uint32
 from visionops.cuda.runtime.streams import StreamScope
 from visionops.scalar import borders, resampling
 from visionops.structures.device_memory import Pointer
@@ -21,7 +21,7 @@ taps = device_function(resampling.taps)
 
 MOST_REACH = 4
 _RUN_ITEMS = 4  # one is spare, which makes an entry's address a shift
-_LIFT, _SECOND_LIFT = float32(2.0**100), float32(2.0**49)  # they undo `_unconverted`, and change no rounding
+_LIFT, _SECOND_LIFT = float32(2.0**100), float32(2.0**49)
 
 Colour = tuple[float32, float32, float32]
 
@@ -59,6 +59,12 @@ def run_at(runs: Ptr, weights: Ptr, entry: int) -> Run:
 
 
 @device_function
+def weight_of(run: Run, tap: int32) -> Any:
+    """Return a tap's weight, at a reach of 0."""
+    return run.weights[0] if tap == 0 else run.weights[2] if int32(tap + 1) == run.length else run.weights[1]
+
+
+@device_function
 def blend(pixels: Ptr, at: int, row_items: int, skip: int, down: Run, across: Run) -> Any:
     """Return one channel of a pixel, at a reach of 0. Its first tap is item `at`, and pixels are `skip` items apart."""
     real = type(down.weights[0])
@@ -84,17 +90,24 @@ def blend(pixels: Ptr, at: int, row_items: int, skip: int, down: Run, across: Ru
 
 @device_function
 def _short_column(pixels: Ptr, at: int, row_items: int, reach: int, down: Run) -> float32:
-    lift = _LIFT if isinstance(pixels[at], uint8) else float32(1)
-    total = down.weights[0] * lift * _unconverted(pixels[at])
+    total = lifted(down.weights[0], pixels, 0) * unconverted(pixels[at])
     for y in range(1, reach):
-        total = cuda.fma(down.weights[y] * lift, _unconverted(pixels[at + y * row_items]), total)
+        total = cuda.fma(lifted(down.weights[y], pixels, 0), unconverted(pixels[at + y * row_items]), total)
     return total
 
 
 @device_function
-def _unconverted(pixel: Any) -> float32:
-    """Converting a byte is slow, but as they are its bits make a float32 of 2**-149 times its value."""
-    return uint32(pixel).view(float32) if isinstance(pixel, uint8) else float32(pixel)  # type: ignore[attr-defined]
+def unconverted(pixel: Any) -> Any:
+    """Converting an integer is slow, but as they are its bits make a float32 of 2**-149 times its value."""
+    if isinstance(pixel, (uint8, uint16)):
+        return uint32(pixel).view(float32)  # type: ignore[attr-defined]
+    return pixel
+
+
+@device_function
+def lifted(weight: Any, pixels: Ptr, axis: int) -> Any:
+    """Return a weight down or across, scaled so that the two undo `unconverted`. That changes no rounding."""
+    return weight * (_SECOND_LIFT if axis else _LIFT) if isinstance(pixels[0], (uint8, uint16)) else weight
 
 
 @device_function
@@ -103,11 +116,10 @@ def _channel(pixels: Ptr, at: int, row_items: int, skip: int, reach: int, down: 
         return blend(pixels, at, row_items, skip, down, across)
     if reach == 1:
         return float32(pixels[at])
-    lift = _SECOND_LIFT if isinstance(pixels[at], uint8) else float32(1)
-    total = across.weights[0] * lift * _short_column(pixels, at, row_items, reach, down)
+    total = lifted(across.weights[0], pixels, 1) * _short_column(pixels, at, row_items, reach, down)
     for x in range(1, reach):
         column = _short_column(pixels, at + x * skip, row_items, reach, down)
-        total = cuda.fma(across.weights[x] * lift, column, total)
+        total = cuda.fma(lifted(across.weights[x], pixels, 1), column, total)
     return total
 
 

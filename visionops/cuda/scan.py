@@ -1,5 +1,6 @@
 """The multi-scale scan on the GPU: chunk by chunk, features and then a head. Only the hits come back to the host."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 from typing import Any
@@ -29,14 +30,14 @@ class _Tables:
     owner: StreamScope
 
 
-def _tables(scope: StreamScope, chunk: Any, kind: Any, models: Any) -> _Tables:
-    return _Tables(grid_tables(scope, chunk.grid), kind.tables(scope, chunk, models), scope)
+def _tables(scope: StreamScope, plan: Any, chunk: Any, kind: Any, models: Any) -> _Tables:
+    return _Tables(grid_tables(scope, chunk.grid), kind.tables(scope, plan, chunk, models), scope)
 
 
 @functools.lru_cache(maxsize=16)
-def _persistent_tables(device: int, chunk: Any, kind: Any, models: Any) -> _Tables:
+def _persistent_tables(device: int, plan: Any, kind: Any, models: Any) -> _Tables:
     with PersistentBuffers(device) as scope:
-        return _tables(scope, chunk, kind, models)
+        return _tables(scope, plan, plan.chunks[0], kind, models)
 
 
 class _Scan:
@@ -50,7 +51,7 @@ class _Scan:
             scope.reserve(BUDGET.chunk_bytes * 9 // 8)
         # Of several chunks, each is set up while the GPU is busy with the one before.
         lone = len(plan.chunks) == 1
-        self._persistent = _persistent_tables(stream.device, plan.chunks[0], self._kind, self._models) if lone else None
+        self._persistent = _persistent_tables(stream.device, plan, self._kind, self._models) if lone else None
 
     def queue(self, pixels: DeviceView, scope: StreamScope, capacity: int) -> int:
         """Queue the scan, and return the address of its list of hits."""
@@ -61,20 +62,25 @@ class _Scan:
         with self.replay.recording(pixels):
             return self._queue_anew(pixels, hits.new_list(scope, capacity, self.scanner.VALUES))
 
-    def _queue_anew(self, pixels: DeviceView, found: hits.HitList) -> int:
+    def _queue_anew(self, pixels: DeviceView, kept: hits.HitList) -> int:
         count, rows, columns, channels = pixels.shape
         for first in range(0, count, self.plan.batch):
             images = range(first, min(first + self.plan.batch, count))
             some = pixels._replace(address=pixels.address + first * rows * columns * channels * pixels.dtype.itemsize)
-            for chunk in self.plan.chunks:
-                with StreamScope(pixels.stream) as scope:
-                    tables = self._persistent or _tables(scope, chunk, self._kind, self._models)
-                    blocks = self.scanner.new_blocks(scope, chunk, len(images))
-                    FEATURES[chunk.grid.spec.method](
-                        scope, some.pointer, len(images), channels, tables.features, blocks
-                    )
-                    self.scanner.read(scope, chunk, images, some, blocks.start, tables.head, found)
-        return found.words.address
+            with StreamScope(pixels.stream) as scope:
+                found = self.scanner.begin(scope, len(images), kept)
+                for chunk in self.plan.chunks:
+                    # A recording cannot allocate after a free, so a lone chunk's memory lasts to the end.
+                    with contextlib.nullcontext(scope) if self._persistent else StreamScope(pixels.stream) as own:
+                        self._queue_chunk(own, chunk, images, some, found)
+                self.scanner.finish(scope, found, kept)
+        return kept.words.address
+
+    def _queue_chunk(self, scope: StreamScope, chunk: Any, images: range, pixels: DeviceView, found: Any) -> None:
+        tables = self._persistent or _tables(scope, self.plan, chunk, self._kind, self._models)
+        blocks = self.scanner.new_blocks(scope, chunk, len(images))
+        FEATURES[chunk.grid.spec.method](scope, pixels.pointer, len(images), pixels.shape[3], tables.features, blocks)
+        self.scanner.read(scope, chunk, images, pixels, blocks.start, tables.head, found)
 
 
 @functools.lru_cache(maxsize=16)
@@ -84,7 +90,7 @@ def _prepared(layout: tuple[Any, ...], plan: ScanPlan | NetworkPlan, head: Head)
 
 
 def scan(pixels: DeviceView, plan: ScanPlan | NetworkPlan, head: Head) -> Any:
-    """Return the hits of `head` on converted (N, rows, columns, channels) images, in no order."""
+    """Return the hits of `head` on converted (N, rows, columns, channels) images."""
     prepared = _prepared(pixels[1:], plan, head)
     return prepared.scanner.hits(
         *hits.collect(pixels.stream, functools.partial(prepared.queue, pixels), prepared.scanner.VALUES)

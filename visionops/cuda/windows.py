@@ -171,7 +171,7 @@ class WindowScanner:
         self._model_keys = max(images * max(plan.counts), 1)  # from one model's first key to the next one's
 
     @staticmethod
-    def tables(scope: StreamScope, chunk: Chunk, models: tuple[Model, ...]) -> dict[int, Scorer]:
+    def tables(scope: StreamScope, plan: ScanPlan, chunk: Chunk, models: tuple[Model, ...]) -> dict[int, Scorer]:
         """Queue the upload of a scorer for each model that has windows in the chunk, and return them by index."""
         pairs = enumerate(zip(models, chunk.windows, strict=True))
         return {index: scorer(scope, model, windows) for index, (model, windows) in pairs if windows.count}
@@ -181,6 +181,13 @@ class WindowScanner:
         """Return room for a chunk's features, as planes."""
         blocks = chunk.grid.blocks
         return Target(scope.allocate(images * chunk.grid.items, np.float32), blocks, 1, images * blocks)
+
+    def begin(self, scope: StreamScope, images: int, kept: hits.HitList) -> hits.HitList:
+        """Return the list for the hits of some images. All are kept."""
+        return kept
+
+    def finish(self, scope: StreamScope, found: hits.HitList, kept: hits.HitList) -> None:
+        """Windows are grouped or rescored on the host."""
 
     def read(
         self,

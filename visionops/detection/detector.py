@@ -1,11 +1,12 @@
 """Finding objects at every size in an image."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from visionops.cpu.suppression import suppress
 from visionops.detection.network_head import DenseNetwork
 from visionops.detection.window_head import SlidingWindows, window_heads
 from visionops.io.images import is_picture, read_image
@@ -13,12 +14,9 @@ from visionops.ops.dispatch.arrays import Operand, operand
 from visionops.ops.dispatch.tracing import untraced
 from visionops.ops.images import photos
 from visionops.ops.nms import OVERLAP
-from visionops.ops.pixels import in_batches
+from visionops.ops.pixels import Images, in_batches, mixed_batches
 from visionops.ops.windows import split_by_image
-from visionops.postprocess import calibration
 from visionops.postprocess.calibration import Reported
-from visionops.postprocess.candidates import Candidates
-from visionops.postprocess.suppression import suppress
 from visionops.structures.detections import Detections
 from visionops.structures.heads import AnyModel, require_any_models
 from visionops.structures.model import Model
@@ -121,31 +119,34 @@ class Detector:
         """Find the objects in each of several images, as `detect` does.
 
         One array with a leading batch axis is fastest. An iterable may hold images of different sizes, all on
-        one device.
+        one device. On a GPU, those of a list or a tuple share a network's launches.
         """
         if is_picture(images):
             raise TypeError("images must be an array or an iterable of images, got a single one; use detect")
         array_like = ("__array__", "__dlpack__", "__cuda_array_interface__")
         if not isinstance(images, Iterable) or any(hasattr(images, name) for name in array_like):
             return self._detect(operand(images, "images"), batched=True)
-        results, places = [], set()
-        for index, image in enumerate(images):
-            source = _read(image, f"images[{index}]")
-            places.add(source.place)
-            if len(places) > 1:
-                raise ValueError(f"images must all be on one device, got {' and '.join(sorted(places))}")
-            results += self._detect(source, batched=False)
-        return results
+        sources = _on_one_device(images)
+        # An iterator may reuse its memory for the next image, so only a sequence's images can wait for each other.
+        if isinstance(images, Sequence) and all(isinstance(head, DenseNetwork) for head in self._heads):
+            return self._detect_each(mixed_batches((source, photos(source, False, "image")) for source in sources))
+        return [found for source in sources for found in self._detect(source, batched=False)]
 
     def _threshold_of(self, model: AnyModel) -> float:
         return model.threshold if self._threshold is None else self._threshold
 
     def _detect(self, source: Operand, batched: bool) -> list[Detections]:
+        return self._detect_each(in_batches(source, photos(source, batched, "images" if batched else "image")))
+
+    def _detect_each(self, batches: Iterable[Images]) -> list[Detections]:
         results = []
-        for batch in in_batches(source, photos(source, batched, "images" if batched else "image")):
+        for batch in batches:
             with batch as images:
-                found = [own for head in self._heads for own in head.candidates(images, self._threshold_of)]
-            results += self._suppressed(found, images.given.shape[0], images.given.shape[1:3])
+                found = [own for head in self._heads for own in head.reported(images, self._threshold_of, self._clip)]
+            # A network's own boxes have been suppressed.
+            kept = found[0][1] if len(found) == 1 and isinstance(found[0][0], NetworkModel) else self._suppressed(found)
+            detections = Detections(kept.boxes, kept.scores, kept.class_ids)
+            results += [detections] if images.count == 1 else split_by_image(detections, kept.image, images.count)
         return results
 
     def _suppression_of(self, model: AnyModel) -> tuple[float, bool]:
@@ -153,10 +154,9 @@ class Detector:
         own, by_union = (model.overlap, True) if isinstance(model, NetworkModel) else (OVERLAP, False)
         return own if self._overlap is None else self._overlap, by_union
 
-    def _suppressed(self, found: list[tuple[AnyModel, int, Candidates]], count: int, shape: Pair) -> list[Detections]:
+    def _suppressed(self, found: list[tuple[AnyModel, Reported]]) -> Reported:
         rivals: dict[tuple[float, bool], list[Reported]] = {}
-        for model, class_id, candidates in found:
-            reported = calibration.reported(candidates, class_id, self._threshold_of(model), shape, self._clip)
+        for model, reported in found:
             rivals.setdefault(self._suppression_of(model), []).append(reported)
         parts = []
         for rule, own in rivals.items():
@@ -164,10 +164,7 @@ class Detector:
             # Ranked by margin, since large ones all round to a probability of 1.
             parts.append(joined.take(suppress(joined.image, joined.boxes, joined.margins, joined.class_ids, *rule)))
         kept = Reported.joined(parts)
-        if len(parts) > 1:
-            kept = kept.take(np.lexsort((-kept.margins, kept.image)))
-        detections = Detections(kept.boxes, kept.scores, kept.class_ids)
-        return [detections] if count == 1 else split_by_image(detections, kept.image, count)
+        return kept.take(np.lexsort((-kept.margins, kept.image))) if len(parts) > 1 else kept
 
 
 def _refuse_window_options(model: AnyModel, **options: Any) -> None:
@@ -179,4 +176,14 @@ def _refuse_window_options(model: AnyModel, **options: Any) -> None:
 
 
 def _read(image: Any, name: str) -> Operand:
-    return operand(read_image(image) if is_picture(image) else image, name)
+    return image if type(image) is Operand else operand(read_image(image) if is_picture(image) else image, name)
+
+
+def _on_one_device(images: Iterable[Any]) -> Iterator[Operand]:
+    places = set()
+    for index, image in enumerate(images):
+        source = _read(image, f"images[{index}]")
+        places.add(source.place)
+        if len(places) > 1:
+            raise ValueError(f"images must all be on one device, got {' and '.join(sorted(places))}")
+        yield source

@@ -1,16 +1,16 @@
 """A convolutional network as a detector's head: a coarse pyramid, and a score and a box at every position."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from visionops.detection.heights import height_range
-from visionops.geometry.pyramid import coarse_levels
 from visionops.ops.pixels import Images
 from visionops.ops.scan import scan_network
-from visionops.postprocess.calibration import lowest_margin
-from visionops.postprocess.candidates import Candidates
-from visionops.structures.heads import AnyModel
+from visionops.ops.windows import float32_at_least
+from visionops.postprocess.calibration import Reported, lowest_margin, probabilities
+from visionops.structures.heads import AnyModel, NetworkHead
 from visionops.structures.network_model import NetworkModel
 
 # The first level shrinks only as far as leaves the smallest object this many times the network's least height.
@@ -26,18 +26,22 @@ class DenseNetwork:
         self._heights = lowest, highest = height_range(model, least, min_height, max_height)
         self._steps = lowest / least if lowest < least else max(lowest / (_COMFORTABLE * least), 1), longest, highest
 
-    def candidates(
-        self, images: Images, threshold_of: Callable[[AnyModel], float]
-    ) -> Iterator[tuple[AnyModel, int, Candidates]]:
-        """Yield the model with each of its classes, and the boxes that may reach its threshold."""
-        model, shape = self._model, images.given.shape[1:3]
-        found, kinds = scan_network(
-            images, *coarse_levels(shape, *self._steps), model, lowest_margin(threshold_of(model))
-        )
-        for kind in range(model.classes):
-            own = found if model.classes == 1 else found.take(np.flatnonzero(kinds == kind))
-            # Suppressing first keeps a poor box of the right height from standing in for a good one of another.
-            own = own.nms(self._overlap)
-            heights = np.minimum(own.boxes[:, 3], shape[0]) - np.maximum(own.boxes[:, 1], 0)
-            within = (heights >= self._heights[0]) & (heights <= self._heights[1])
-            yield model, model.class_id + kind, own.take(within.nonzero()[0])
+    def reported(
+        self, images: Images, threshold_of: Callable[[AnyModel], float], clip: bool
+    ) -> Iterator[tuple[AnyModel, Reported]]:
+        """Yield the model, and its boxes that reach its threshold and that suppression leaves."""
+        model, threshold = self._model, threshold_of(self._model)
+        image, boxes, margins, kinds = scan_network(images, self._steps, _head(model, threshold, self._overlap, clip))
+        # Suppression came first, which keeps a poor box of the right height from standing in for a good one of another.
+        tops, bottoms, scores = boxes[:, 1], boxes[:, 3], probabilities(margins)
+        if not clip:
+            rows = np.array(images.shapes, np.float32)[:, 0].take(image, mode="clip")
+            tops, bottoms = np.maximum(tops, 0), np.minimum(bottoms, rows)
+        heights, found = bottoms - tops, Reported(image, boxes, margins, scores, kinds + model.class_id)
+        wanted = (heights >= self._heights[0]) & (heights <= self._heights[1]) & (scores >= threshold)
+        yield model, found.take(wanted.nonzero()[0])
+
+
+@functools.lru_cache(maxsize=16)
+def _head(model: NetworkModel, threshold: float, overlap: float, clip: bool) -> NetworkHead:
+    return NetworkHead(model, float32_at_least(lowest_margin(threshold)), overlap, clip)

@@ -11,7 +11,7 @@ from visionops.geometry.scan_plan import AREA_SAMPLING
 from visionops.ops.pixels import Images
 from visionops.ops.scan import scan_windows
 from visionops.postprocess import decoding
-from visionops.postprocess.calibration import lowest_margin
+from visionops.postprocess.calibration import Reported, lowest_margin, reported
 from visionops.postprocess.candidates import Candidates
 from visionops.structures.heads import AnyModel
 from visionops.structures.model import Model
@@ -42,11 +42,12 @@ class SlidingWindows:
         )
         self._steps = pyramid.first_scale, pyramid.last_scale, levels_per_octave, (rows, columns)
 
-    def candidates(
-        self, images: Images, threshold_of: Callable[[AnyModel], float]
-    ) -> Iterator[tuple[AnyModel, int, Candidates]]:
-        """Yield each model with its class, and the boxes that may reach its threshold."""
-        levels, scales = octave_levels(images.given.shape[1:3], *self._steps)
+    def reported(
+        self, images: Images, threshold_of: Callable[[AnyModel], float], clip: bool
+    ) -> Iterator[tuple[AnyModel, Reported]]:
+        """Yield each model, and its boxes that reach its threshold."""
+        (shape,) = images.shapes
+        levels, scales = octave_levels(shape, *self._steps)
         lowest = [
             model.second_stage.min_margin if model.second_stage else lowest_margin(threshold_of(model))
             for model in self._models
@@ -57,7 +58,8 @@ class SlidingWindows:
         for model, hits in zip(self._models, scanned, strict=True):
             boxes = decoding.object_boxes(hits.level, hits.top, hits.left, scales, model.object_xyxy)
             found = Candidates(hits.image, boxes, hits.margin)
-            yield model, model.class_id, refine(images, model, found) if model.second_stage else found
+            found = refine(images, model, found) if model.second_stage else found
+            yield model, reported(found, model.class_id, threshold_of(model), shape, clip)
 
 
 def window_heads(

@@ -14,7 +14,6 @@ from visionops.geometry.scan_plan import Table
 from visionops.structures.network import BLOCKS, COLOURS, FIRST_LAYER, SPEC, Layer, Network, result_length
 
 GROUP = 16  # a layer's channels are stored in whole groups, which are a CPU's narrowest register tile
-STRIP = 4  # positions down a column that a GPU's thread makes
 _USUAL_GRID = (64, 64)
 
 
@@ -23,7 +22,6 @@ class Tensor(NamedTuple):
 
     start: int
     positions: int
-    strips: int
     width: int  # the items that a position takes
     extents: int  # the row, in the table of extents, of its first tile
 
@@ -32,25 +30,24 @@ class Extent(NamedTuple):
     """One tile of one tensor."""
 
     first: int  # among the tensor's positions
-    first_strip: int
     rows: int
     columns: int
 
 
 TENSOR_FIELDS, EXTENT_FIELDS = len(Tensor._fields), len(Extent._fields)
-FIRST, FIRST_STRIP = Extent._fields.index("first"), Extent._fields.index("first_strip")
+FIRST = Extent._fields.index("first")
 
 
 def tensor_at(table: Any, index: int) -> Tensor:
     """Read a row of a flattened table."""
     i = index * TENSOR_FIELDS
-    return Tensor(table[i], table[i + 1], table[i + 2], table[i + 3], table[i + 4])
+    return Tensor(table[i], table[i + 1], table[i + 2], table[i + 3])
 
 
 def extent_at(table: Any, index: int) -> Extent:
     """Read a row of a flattened table. Both devices compile this."""
     i = index * EXTENT_FIELDS
-    return Extent(table[i], table[i + 1], table[i + 2], table[i + 3])
+    return Extent(table[i], table[i + 1], table[i + 2])
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +73,11 @@ class _Storage(NamedTuple):
     buffers: Table
 
 
+def widths(network: Network) -> list[int]:
+    """Return the items that a position of each tensor takes."""
+    return [SPEC.block_length, 4, *(-(-count // GROUP) * GROUP for count in network.channels[FIRST_LAYER:])]
+
+
 @functools.lru_cache(maxsize=16)
 def _storage(network: Network) -> _Storage:
     resizings: list[tuple[int, Layer]] = []
@@ -87,9 +89,13 @@ def _storage(network: Network) -> _Storage:
             known[before, *change] = FIRST_LAYER + len(resizings)
             resizings.append((before, layer))
         resolutions.append(known.get((before, *change), before))
-    widths = [SPEC.block_length, 4, *(-(-count // GROUP) * GROUP for count in network.channels[FIRST_LAYER:])]
     areas = _areas(_shapes(resizings, np.array([_USUAL_GRID])).clip(min=1))[resolutions, 0]
-    return _Storage(resizings, np.array(resolutions), np.array(widths), _buffers(network, (areas * widths).tolist()))
+    return _Storage(
+        resizings,
+        np.array(resolutions),
+        np.array(widths(network)),
+        _buffers(network, (areas * widths(network)).tolist()),
+    )
 
 
 def _buffers(network: Network, sizes: list[int]) -> Table:
@@ -120,14 +126,14 @@ def lay_out(network: Network, grids: Table) -> Program:
     """Return the program for tiles whose rows and columns of blocks are `grids`."""
     storage = _storage(network)
     shapes = _shapes(storage.resizings, grids)
-    counts = np.stack([_areas(shapes), -(-shapes[..., 0] // STRIP) * shapes[..., 1]], axis=2)  # positions and strips
+    counts = _areas(shapes)
     ends = counts.cumsum(axis=1)
     totals = ends[storage.resolutions, -1]
     sizes = np.zeros(storage.buffers.max() + 1, np.int64)
-    np.maximum.at(sizes, storage.buffers, -(-totals[:, 0] * storage.widths // GROUP) * GROUP)
+    np.maximum.at(sizes, storage.buffers, -(-totals * storage.widths // GROUP) * GROUP)
     starts = (sizes.cumsum() - sizes)[storage.buffers]
     tensors = np.column_stack([starts, totals, storage.widths, storage.resolutions * len(grids)])
-    extents = np.concatenate([ends - counts, shapes], axis=2).reshape(-1, EXTENT_FIELDS)
+    extents = np.dstack([ends - counts, shapes]).reshape(-1, EXTENT_FIELDS)
     return Program(network, len(grids), tensors, extents, int(sizes.sum()))
 
 

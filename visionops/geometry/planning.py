@@ -122,14 +122,14 @@ def plan_scan(
     block_bytes += budget.pixel_bytes * math.prod(spec.block_stride)
     if apart:  # each window is a tile
         positions = _fit(shapes + 2 * border, spec.extent(window_blocks[0]), stride)
-        refuse_huge(image_shape, shapes, positions * reach)
+        refuse_huge(image_shape, *_totals(shapes, positions * reach))
         level = np.repeat(np.arange(len(shapes)), positions.prod(axis=1))
         corners = np.column_stack(np.divmod(np.arange(len(level)) - _starts(positions)[level], positions[level, 1]))
         owned = np.ones_like(corners)
         sizes = owned * reach
     else:
         grids = _fit(shapes + 2 * border, spec.block_shape, spec.block_stride)
-        refuse_huge(image_shape, shapes, grids)
+        refuse_huge(image_shape, *_totals(shapes, grids))
         # The smallest window has the most positions, and the largest reaches furthest from each.
         positions = _fit(grids, spans.min(axis=0), step).tolist()
         limits = spacing.step, (reach + overhang).tolist(), budget.tile_bytes // block_bytes
@@ -211,9 +211,12 @@ def cut(positions: Pair, step: Pair, overlap: Pair, most: int) -> Iterator[tuple
             yield row, column, min(height, positions[0] - row), min(width, positions[1] - column)
 
 
-def refuse_huge(image_shape: Pair, levels: Table, grids: Table) -> None:
-    """Refuse a scan whose (rows, columns) `levels`, or whose `grids` of blocks, are past the limits."""
-    positions, side = int(grids[:, 0].astype(float) @ grids[:, 1]), int(levels.max(initial=0))
+def _totals(levels: Table, grids: Table) -> Pair:
+    return int(levels.max(initial=0)), int(grids[:, 0].astype(float) @ grids[:, 1])
+
+
+def refuse_huge(image_shape: Pair, side: int, positions: int) -> None:
+    """Refuse a scan whose longest `side` of a level, or whose `positions` of blocks, are past the limits."""
     if positions > MAX_WINDOWS or side > MAX_SIDE:
         raise ValueError(
             f"scanning a {image_shape[0]}x{image_shape[1]} image this way takes {positions:,} block positions on "

@@ -31,7 +31,7 @@ def octave_levels(
 @functools.lru_cache(maxsize=64)
 def coarse_levels(
     shape: Pair, first_scale: float, longest: float, max_height: float
-) -> tuple[tuple[Pair, ...], NDArray[Any]]:
+) -> tuple[tuple[Pair, ...], tuple[tuple[float, ...], ...]]:
     """Return the levels for a head that finds objects up to `longest` pixels a side on each, and a row for each level.
 
     A row has its image pixels for a pixel, across and down, and the range of sizes that it reports, in its own pixels.
@@ -45,5 +45,5 @@ def coarse_levels(
         rows.append((shape[1] / level[1], shape[0] / level[0], least, math.inf if is_last else longest))
         levels.append(level)
         if is_last:
-            return tuple(levels), np.array(rows)
+            return tuple(levels), tuple(rows)
         scale *= LEVEL_STEP

@@ -96,6 +96,7 @@ class Budget(NamedTuple):
     tile_bytes: int  # cutting a level repeats a window's height of work, so one tile may exceed a chunk
     pixel_bytes: int  # scratch for each pixel of a tile
     network_bytes: int = 288 << 20  # of a network's tile or chunk. Its halo is wide, so small tiles would waste work
+    mixed_pixels: int = 0  # of images of different sizes that share a network's scan
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +108,13 @@ class Grid:
     image_shape: Pair
     tiles: Table
     blocks: int
+    # Where an image is really several of different sizes, end to end: each tile's first pixel, rows and columns.
+    mixed: Table | None = None
+
+    @functools.cached_property
+    def sources(self) -> Table:
+        """For each tile, the first pixel, the rows and the columns of what it is sampled from."""
+        return np.tile((0, *self.image_shape), (len(self.tiles), 1)) if self.mixed is None else self.mixed
 
     @functools.cached_property
     def items(self) -> int:

@@ -10,7 +10,7 @@ from visionops.ops.dispatch.arrays import Operand, cuda_module, operand, read_dt
 from visionops.ops.dispatch.outputs import order, produce, require_same_place
 from visionops.ops.dispatch.repeats import repeated
 from visionops.ops.dispatch.tracing import untraced
-from visionops.ops.dispatch.views import View
+from visionops.ops.dispatch.views import Order, View, in_order, memory_order, permuted, restride
 from visionops.ops.values import NUMBERS, one_item
 from visionops.structures.device_memory import DeviceView
 from visionops.support import arguments, dtypes
@@ -82,8 +82,13 @@ def _from_number(place: Operand, out: Any, value: Any, shape: Any, dtype: DType 
     if dtype is None:
         dtype = template.view.dtype if template else _own_dtype(value, None)
     shape = _shape(template, shape, dtype)
-    item, place = one_item(value, dtype), _without_items(place)
-    return produce(place, out, shape, dtype, lambda target: place.backend.fill(item, target, out is None))
+    item, axes, place = one_item(value, dtype), _axes(template, shape), _without_items(place)
+    return produce(place, out, shape, dtype, lambda target: place.backend.fill(item, target, out is None), axes=axes)
+
+
+def _axes(template: Operand | None, shape: Shape) -> Order:
+    """A result of the template's own shape keeps its layout."""
+    return memory_order(template.view) if template and template.view.shape == shape else None
 
 
 def _own_dtype(value: Any, stored: Operand | None) -> DType:
@@ -121,22 +126,27 @@ def _from_tensor(stored: Operand, out: Any, shape: Any, dtype: DType | None, lik
         require_same_place(template, stored, "value", "the result")
     if view.dtype != dtype:
         _require_convertible(stored, dtype)
+    if axes := _axes(template, shape):
+        whole = restride(view, (1,) * (len(shape) - view.ndim) + view.shape, strides)
+        view, strides = permuted(whole, axes), in_order(strides, axes)
     if template.on_gpu and not stored.on_gpu:
         place = _without_items(template)
 
         def upload_and_fill(out: View) -> None:
             with cuda_module("runtime.streams").StreamScope(out.stream) as scope:
                 value = cuda_module("copy").upload(scope, view)
-                _spread(place, value, _broadcast(value.shape, value.strides, shape), out)
+                _spread(place, value, _broadcast(value.shape, value.strides, out.shape), out)
 
-        return produce(place, out, shape, dtype, upload_and_fill)
+        return produce(place, out, shape, dtype, upload_and_fill, axes=axes)
 
     if stored.on_gpu and view.stream != template.view.stream:
         order(view.stream, template.view.stream)
         view = view._replace(stream=template.view.stream)
     place = stored if template is stored else Operand(template.array, view, template.library)
-    result = produce(place, out, shape, dtype, lambda target: _spread(place, view, strides, target, out is None))
-    if view is not stored.view:
+    result = produce(
+        place, out, shape, dtype, lambda target: _spread(place, view, strides, target, out is None), axes=axes
+    )
+    if stored.on_gpu and view.stream != stored.view.stream:
         order(view.stream, stored.view.stream)
     return result
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from visionops.geometry.index_maps import Mapping, map_axes
 from visionops.ops.dispatch.arrays import Operand, operand, require_numbers
-from visionops.ops.dispatch.outputs import produce
+from visionops.ops.dispatch.outputs import produce, result_order
 from visionops.ops.dispatch.repeats import repeated
 from visionops.ops.dispatch.tracing import untraced
+from visionops.ops.dispatch.views import Order, in_order
 from visionops.ops.values import NUMBERS, one_item
 from visionops.scalar import borders
 from visionops.support import arguments
@@ -60,9 +61,15 @@ def _pad(source: Operand, out: Any, pad_width: Any, mode: str, value: complex) -
         raise ValueError(f"pad_width must give (before, after) for axes of x, got {pad_width!r}: {error}") from None
     if widths.dtype.kind not in "iu" and widths.size:
         raise TypeError(f"pad_width must hold integers of at most 64 bits, got {pad_width!r}")
-    shape, mapping = _plan(view.shape, view.strides, dtype.itemsize, mode, widths.shape, widths.dtype, widths.tobytes())
+    axes, table = result_order(source, out), (widths.shape, widths.dtype, widths.tobytes())
+    shape, mapping = _plan(view.shape, view.strides, dtype.itemsize, mode, axes, *table)
     return produce(
-        source, out, shape, dtype, lambda target: source.backend.pad(view, mapping, fill, target, out is None)
+        source,
+        out,
+        shape,
+        dtype,
+        lambda target: source.backend.pad(view, mapping, fill, target, out is None),
+        axes=axes,
     )
 
 
@@ -81,6 +88,7 @@ def _plan(
     strides: tuple[int, ...],
     itemsize: int,
     mode: str,
+    axes: Order,
     form: tuple[int, ...],
     dtype: DType,
     data: bytes,
@@ -100,4 +108,6 @@ def _plan(
         if mode != "constant" and length + min(before, 0) + min(after, 0) <= 0 < length + before + after:
             raise ValueError(f"mode {mode!r} needs an item to repeat, but axis {axis} of {shape} is left with none")
     padded = arguments.shape([length + sum(width) for length, width in zip(shape, widths, strict=True)], itemsize)
-    return padded, map_axes(shape, strides, itemsize, widths, borders.BORDERS.index(mode))
+    return padded, map_axes(
+        in_order(shape, axes), in_order(strides, axes), itemsize, in_order(widths, axes), borders.BORDERS.index(mode)
+    )

@@ -1,6 +1,6 @@
 """Converting a caller's images, once, to the pixels that every stage of a detection reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,21 +12,25 @@ from visionops.ops.stretch import stretched
 
 
 class Images:
-    """(N, rows, columns, channels) images. Their `pixels` last until the end of the ``with`` block."""
+    """(N, rows, columns, channels) images, or else one such image followed by `others` of any sizes.
 
-    __slots__ = ("_conversion", "_pixels", "_stretched", "given", "source")
+    Their `pixels` last until the end of the ``with`` block.
+    """
 
-    def __init__(self, source: Operand, given: View) -> None:
-        self.source, self.given = source, given
-        self._pixels = given if _is_ready(given) else None
+    __slots__ = ("_conversion", "_parts", "_pixels", "count", "given", "shapes", "source")
+
+    def __init__(self, source: Operand, given: View, *others: tuple[Operand, View]) -> None:
+        self.source, self.given, self._parts = source, given, [(source, given), *others]
+        self.count, self.shapes = given.shape[0] + len(others), tuple([view.shape[1:3] for _, view in self._parts])
+        self._pixels = given if not others and _is_ready(given) else None
         self._conversion: Any = None
 
     @property
     def pixels(self) -> View:
-        """Contiguous uint8, or float32 on the scale 0..255."""
+        """Contiguous uint8, or float32 on the scale 0..255. Images of different sizes lie end to end in one row."""
         if self._pixels is None:
-            self._stretched, view = stretched(self.source, self.given)
-            conversion = self.source.backend.converted(view)
+            self._parts += (stretches := [stretched(*part) for part in self._parts])  # which keeps them alive
+            conversion = self.source.backend.converted(*[view for _, view in stretches])
             self._pixels, self._conversion = conversion.__enter__(), conversion
         return self._pixels
 
@@ -51,3 +55,21 @@ def in_batches(source: Operand, view: View) -> Iterator[Images]:
     some = planning.images_at_once(0, view.shape[1:3], source.backend.BUDGET)
     for first in range(0, count, some):
         yield Images(source, entries(view, first, min(first + some, count)))
+
+
+def mixed_batches(images: Iterable[tuple[Operand, View]]) -> Iterator[Images]:
+    """Gather single images into runs that the back end can scan together, whatever their sizes."""
+    run: list[tuple[Operand, View]] = []
+    latest, room = None, 0
+    for source, view in images:
+        pixels = view.shape[1] * view.shape[2]
+        kind = (view.stream, view.shape[3], view.dtype == np.uint8) if source.on_gpu and pixels else None
+        if run and (kind != latest or pixels > room):
+            yield Images(*run[0], *run[1:])
+            run = []
+        latest, room = kind, (room if run else source.backend.BUDGET.mixed_pixels) - pixels
+        run.append((source, view))
+        if kind is None:
+            yield Images(*run.pop())
+    if run:
+        yield Images(*run[0], *run[1:])

@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from visionops.geometry import network_plan, planning
-from visionops.geometry.scan_plan import Sampling, ScanPlan, Table
+from visionops.geometry.network_plan import LevelSteps
+from visionops.geometry.scan_plan import Sampling, ScanPlan
 from visionops.ops.dispatch.views import entry
 from visionops.ops.features import KINDS
 from visionops.ops.hog import hog_blocks
 from visionops.ops.pad import pad
 from visionops.ops.pixels import Images
 from visionops.ops.windows import detect_windows, float32_at_least
-from visionops.postprocess.candidates import Candidates
-from visionops.postprocess.decoding import Hits, decode_boxes, decode_hits
-from visionops.structures.heads import NetworkHead, WindowHead
+from visionops.postprocess.decoding import Hits, decode_hits
+from visionops.structures.heads import KeptBoxes, NetworkHead, WindowHead
 from visionops.structures.model import Model
-from visionops.structures.network_model import NetworkModel
 from visionops.support.arguments import Pair, size_text
 
 MAX_PIXELS, MAX_COMPOSED_PIXELS = 2**31, 2**28
@@ -53,24 +52,17 @@ def scan_windows(
     return results
 
 
-def scan_network(
-    images: Images, levels: tuple[Pair, ...], table: Any, model: NetworkModel, threshold: float
-) -> tuple[Candidates, Table]:
-    """Return the boxes whose margins reach `threshold`, and their classes, on the levels of `coarse_levels`."""
-    backend, size = images.source.backend, images.given.shape[1:3]
-    _require_scannable(size)
+def scan_network(images: Images, steps: LevelSteps, head: NetworkHead) -> KeptBoxes:
+    """Return the boxes whose margins reach the threshold and that suppression leaves, with classes from zero."""
+    backend, model = images.source.backend, head.model
+    for size in images.shapes:
+        _require_scannable(size)
     if 0 in images.given.shape:
-        return Candidates(_NO_HITS.image, np.empty((0, 4)), _NO_HITS.margin), _NO_HITS.image
-    plan = network_plan.plan_network(size, levels, model.network, backend.BUDGET)
-    keys, values = backend.scan(images.pixels, plan, _network_head(model, threshold))
-    if (decoded := decode_boxes(plan, table, model.classes, keys, values)) is None:
+        return KeptBoxes(_NO_HITS.image, np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int32))
+    plan = network_plan.plan_network(images.shapes, steps, model.network, backend.BUDGET)
+    if (kept := backend.scan(images.pixels, plan, head)) is None:
         raise ValueError(f"the weights of {model.name} are so large that an output overflowed float32")
-    return decoded
-
-
-@functools.lru_cache(maxsize=16)
-def _network_head(model: NetworkModel, threshold: float) -> NetworkHead:
-    return NetworkHead(model, float32_at_least(threshold))
+    return kept
 
 
 def _require_scannable(size: Pair) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from visionops.geometry.index_maps import map_axes
 from visionops.ops.dispatch.arrays import Operand, operand, require_numbers
-from visionops.ops.dispatch.outputs import produce
+from visionops.ops.dispatch.outputs import produce, result_order
 from visionops.ops.dispatch.repeats import repeated
 from visionops.ops.dispatch.tracing import untraced
-from visionops.ops.dispatch.views import View, is_contiguous
+from visionops.ops.dispatch.views import Order, View, in_order, is_contiguous, permuted
 from visionops.support import arguments, dtypes
 
 Axes = int | tuple[int, ...] | None
@@ -58,24 +58,31 @@ def log_softmax(x: Any, axis: Axes = -1, *, out: Any = None) -> Any:
 
 def _softmax(source: Operand, out: Any, axis: Axes, log: bool) -> Any:
     require_numbers(source, "x", real=True)
-    view, backend = source.view, source.backend
-    shape, dtype = view.shape, view.dtype
-    lines = _lines(shape, *_span(axis, len(shape)))
-    floating = dtypes.kind(dtype) == "f"
+    shape, dtype, backend = source.view.shape, source.view.dtype, source.backend
+    lines, axes = _lines(shape, *_span(axis, len(shape)), result_order(source, out))
+    view, floating = permuted(source.view, axes), dtypes.kind(dtype) == "f"
 
     def fill(target: View) -> None:
         if floating and is_contiguous(view):
             backend.softmax(view, lines, log, target)
         else:
-            backend.const(view, map_axes(shape, view.strides, dtype.itemsize), target)
+            backend.const(view, map_axes(view.shape, view.strides, dtype.itemsize), target)
             backend.softmax(target, lines, log, target)
 
-    return produce(source, out, shape, dtype if floating else np.result_type(dtype, np.float32), fill, in_place=True)
+    return produce(
+        source, out, shape, dtype if floating else np.result_type(dtype, np.float32), fill, in_place=True, axes=axes
+    )
 
 
 @functools.lru_cache(maxsize=256)
-def _lines(shape: tuple[int, ...], start: int, stop: int) -> tuple[int, int, int]:
-    return math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])
+def _lines(shape: tuple[int, ...], start: int, stop: int, axes: Order) -> tuple[tuple[int, int, int], Order]:
+    """Return the items before, along and after the span. `axes` gives way to C order if it takes the span apart."""
+    places = sorted(axes.index(axis) for axis in range(start, stop)) if axes else []
+    if places and places[-1] - places[0] < len(places):
+        shape, start, stop = in_order(shape, axes), places[0], places[-1] + 1
+    else:
+        axes = None
+    return (math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])), axes
 
 
 def _span(axis: Axes, rank: int) -> tuple[int, int]:

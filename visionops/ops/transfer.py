@@ -1,5 +1,6 @@
 """Explicit copies between the host and a GPU."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from visionops.ops.const import const
 from visionops.ops.dispatch.arrays import Operand, cuda_module, operand, require_numbers
 from visionops.ops.dispatch.tracing import untraced
-from visionops.structures.device_memory import DeviceView, Stream
+from visionops.structures.device_memory import DeviceView, Stream, contiguous_view
 from visionops.support.dtypes import BFLOAT16
 
 
@@ -45,15 +46,25 @@ def to_device(x: Any, *, like: Any = None) -> Any:
     return result.array
 
 
-def stack_on_device(images: Sequence[NDArray[Any]]) -> Any:
-    """Stack host arrays of one shape and dtype on the current GPU, through pinned memory."""
-    shape, dtype = (len(images), *images[0].shape), images[0].dtype
-    result = _current_gpu(dtype).empty(shape, dtype)
+def batch_on_device(images: Sequence[NDArray[Any]]) -> Any:
+    """Copy host arrays of one dtype to the current GPU at once, through pinned memory.
+
+    Return one array if they have one shape, or else an `Operand` for each.
+    """
+    dtype, alike = images[0].dtype, len({image.shape for image in images}) == 1
+    *starts, total = itertools.accumulate((image.size for image in images), initial=0)
+    result = _current_gpu(dtype).empty((len(images), *images[0].shape) if alike else (total,), dtype)
     with cuda_module("runtime.streams").StreamScope(result.view.stream) as scope:
-        staged = cuda_module("runtime.arrays").pinned(len(images) * images[0].nbytes).view(dtype).reshape(shape)
-        scope.write(result.view.pointer, np.stack(images, out=staged))
+        staged = cuda_module("runtime.arrays").pinned(total * dtype.itemsize).view(dtype)
+        for image, start in zip(images, starts, strict=True):
+            np.copyto(staged[start : start + image.size].reshape(image.shape), image)
+        scope.write(result.view.pointer, staged)
         scope.wait()
-    return result.array
+    if alike:
+        return result.array
+    pointers = map(result.view.pointer.after, starts)
+    views = (contiguous_view(at, image.shape, scope.stream) for at, image in zip(pointers, images, strict=True))
+    return [Operand(result.array, view, result.library) for view in views]
 
 
 def _current_gpu(dtype: np.dtype[Any]) -> Operand:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from visionops.cpu.runtime.threads import limited_to, worker_count
 from visionops.detection.detector import Detector
 from visionops.io import prefetch
-from visionops.ops.transfer import stack_on_device, to_device
+from visionops.ops.transfer import batch_on_device, to_device
 from visionops.pipeline import items
 from visionops.pipeline.items import Result
 
@@ -37,15 +37,15 @@ def on_gpu(listed: Iterator[Result], detector: Detector) -> Iterator[Result]:
 
 
 def joins_batch(batch: list[Result], item: Result) -> bool:
-    """Whether an item can be stacked with those in hand."""
+    """Whether an item can go to the GPU with those in hand."""
     first, pixels = batch[0].pixels, item.pixels
-    if first is None or pixels is None or (first.shape, first.dtype) != (pixels.shape, pixels.dtype):
+    if first is None or pixels is None or first.dtype != pixels.dtype or len(batch) >= _BATCH_FRAMES:
         return False
-    return len(batch) < min(_BATCH_FRAMES, _BATCH_BYTES // max(pixels.nbytes, 1))
+    return sum(own.pixels.nbytes for own in (*batch, item) if own.pixels is not None) <= _BATCH_BYTES
 
 
 def scanned(batch: list[Result], detector: Detector, device: str) -> list[Result]:
-    """Return each of a batch of like items with its detections or its error."""
+    """Return each of a batch of items with its detections or its error."""
     images = [item.pixels for item in batch if item.pixels is not None]
     if not images:
         return batch
@@ -55,7 +55,7 @@ def scanned(batch: list[Result], detector: Detector, device: str) -> list[Result
         elif images[0].nbytes > _BATCH_BYTES:
             found = [detector.detect(to_device(image)) for image in images]
         else:
-            found = detector.detect_batch(stack_on_device([image.reshape(*image.shape[:2], -1) for image in images]))
+            found = detector.detect_batch(batch_on_device([image.reshape(*image.shape[:2], -1) for image in images]))
     except Exception as error:
         if len(batch) == 1:
             return [items.failed(batch[0], error)]

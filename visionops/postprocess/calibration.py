@@ -33,6 +33,11 @@ def lowest_margin(threshold: float) -> float:
     return math.log(lowered / (1 - lowered)) if lowered > 0 else -math.inf
 
 
+def probabilities(margins: Array) -> Array:
+    """Return the logistic of each, as float32."""
+    return np.exp(-np.logaddexp(0, -margins, dtype=np.float64)).astype(np.float32)
+
+
 def halvings(boxes: Array, smallest: float, native: float) -> Array:
     """Return how often each box's height halves `native`, down to `smallest`."""
     return np.log2(np.maximum(native / np.maximum(boxes[:, 3] - boxes[:, 1], smallest), 1))

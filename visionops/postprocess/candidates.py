@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from visionops.postprocess import suppression, voting
+from visionops.cpu import suppression
+from visionops.postprocess import voting
 
 
 class Candidates(NamedTuple):
@@ -20,7 +21,7 @@ class Candidates(NamedTuple):
 
     def nms(self, overlap: float) -> "Candidates":
         """Drop those whose IoU with a better kept one exceeds `overlap`. The rest come by image and best first."""
-        return self.take(suppression.nms(*self, overlap))
+        return self.take(suppression.survivors(*self, overlap))
 
     def voted(self, overlap: float) -> "Candidates":
         """Merge each group. Several windows find a real object, so their agreement raises its margin."""

@@ -5,18 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from visionops.cpu.runtime.kernels import Array, In, Out, Strided, helper, routine
-from visionops.geometry import network_plan, scan_plan
-from visionops.geometry.network_plan import OUTPUT_GRID_FIELDS, NetworkPlan
+from visionops.cpu.runtime.kernels import Array, In, Out, Strided, routine
+from visionops.cpu.sorting import ITEM, KEY, room_to_sort, sort
 from visionops.geometry.scan_plan import ScanPlan, Table
-from visionops.postprocess.candidates import Candidates
-from visionops.postprocess.sorting import ITEM, KEY, room_to_sort, sort
-from visionops.structures.network import CELL
-from visionops.structures.network_model import LONGEST_EDGE
 from visionops.support.arguments import MAX_SIDE, Pair
-
-output_grid_at = helper(network_plan.output_grid_at)
-owner = helper(scan_plan.owner)
 
 
 class Hits(NamedTuple):
@@ -93,60 +85,3 @@ def _object_boxes(level: In, top: In, left: In, scales: In, box: tuple[float, ..
         across, down = scales[level[i], 0], scales[level[i], 1]
         out[i, 0], out[i, 2] = (left[i] + box[0]) * across, (left[i] + box[2]) * across
         out[i, 1], out[i, 3] = (top[i] + box[1]) * down, (top[i] + box[3]) * down
-
-
-def decode_boxes(
-    plan: NetworkPlan, levels: Array, classes: int, keys: Table, values: Array
-) -> tuple[Candidates, Table] | None:
-    """Return the boxes of a network's hits in the order of their keys, and their classes. None says that one is NaN.
-
-    `levels` is the table of `coarse_levels`. Hits in a tile's halo, or of a size that is another level's, are dropped.
-    """
-    count = len(keys)
-    out = np.empty(count, np.int64), np.empty((count, 4)), np.empty(count), np.empty(count, np.int64)
-    count = _decode_boxes(keys, values, classes, plan.count, plan.outputs.ravel(), levels, room_to_sort(count), *out)
-    return None if count < 0 else (Candidates(out[0][:count], out[1][:count], out[2][:count]), out[3][:count])
-
-
-@routine
-def _decode_boxes(
-    keys: Strided,
-    values: Strided,
-    classes: int,
-    positions: int,
-    grids: In,
-    levels: In,
-    ranks: Out,
-    images: Out,
-    boxes: Out,
-    margins: Out,
-    kinds: Out,
-) -> int:
-    for i in range(len(keys)):
-        ranks[i, KEY], ranks[i, ITEM] = keys[i], i
-    sort(ranks)
-    count = 0
-    for i in range(len(keys)):
-        number, kinds[count] = divmod(ranks[i, KEY], classes)
-        images[count], position = divmod(number, positions)
-        grid = output_grid_at(grids, owner(grids, OUTPUT_GRID_FIELDS, len(grids) // OUTPUT_GRID_FIELDS, position, 0))
-        row, column = divmod(position - grid.first, grid.columns)
-        y, x = grid.top + row * grid.stride, grid.left + column * grid.stride
-        if not (grid.own_top <= y < grid.own_bottom and grid.own_left <= x < grid.own_right):
-            continue
-        own, level = values[ranks[i, ITEM]], levels[grid.level]
-        margins[count] = own[0]
-        if math.isnan(own[0] + own[1] + own[2] + own[3] + own[4]):
-            return -1
-        left, top = _distance(own[1], grid.stride), _distance(own[2], grid.stride)
-        right, bottom = _distance(own[3], grid.stride), _distance(own[4], grid.stride)
-        across, down, least, longest = level[0], level[1], level[2], level[3]
-        boxes[count, 0], boxes[count, 2] = (x + CELL / 2 - left) * across, (x + CELL / 2 + right) * across
-        boxes[count, 1], boxes[count, 3] = (y + CELL / 2 - top) * down, (y + CELL / 2 + bottom) * down
-        count += least <= max(left + right, top + bottom) <= longest
-    return count
-
-
-@helper
-def _distance(output: float, stride: int) -> float:
-    return math.exp(min(np.float64(output), LONGEST_EDGE)) * stride

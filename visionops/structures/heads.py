@@ -1,7 +1,7 @@
 """The two kinds of model, and the heads that a back end's scan runs for them over each chunk's features."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from visionops.structures.model import Model
 from visionops.structures.network_model import NetworkModel
@@ -15,10 +15,21 @@ class WindowHead(NamedTuple):
 
 
 class NetworkHead(NamedTuple):
-    """A convolutional network, with the lowest margin that counts as a hit."""
+    """A convolutional network, with the lowest margin that counts as a hit, and how its boxes are suppressed."""
 
     model: NetworkModel
     threshold: float
+    overlap: float
+    clip: bool
+
+
+class KeptBoxes(NamedTuple):
+    """What suppression leaves, by image and best first, as parallel host arrays."""
+
+    image: Any
+    boxes: Any  # float32
+    scores: Any  # float32
+    class_ids: Any  # int32
 
 
 Head = WindowHead | NetworkHead

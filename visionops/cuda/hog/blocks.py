@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from visionops.cuda.hog import histogram
-from visionops.cuda.hog.general_histogram import BlockGeometry, general_cells, general_norms
+from visionops.cuda.hog.general_histogram import BlockGeometry, general_blocks
 from visionops.cuda.hog.gradient import gradients
 from visionops.cuda.hog.norms import Norm
-from visionops.cuda.hog.tables import GENERAL_THREADS, Gradients, GridTables, Target, grid_tables, is_tuned
+from visionops.cuda.hog.tables import GENERAL_THREADS, Gradients, GridTables, Target, general_run, grid_tables, is_tuned
 from visionops.cuda.pixels import to_pixels
 from visionops.cuda.runtime.streams import StreamScope
 from visionops.geometry import scan_plan
@@ -16,7 +16,7 @@ from visionops.structures.device_memory import DeviceView, Pointer
 from visionops.structures.spec import NORMS
 
 # A 1080p pyramid fits one chunk. Each pixel has a float32 magnitude and position.
-BUDGET = scan_plan.Budget(chunk_bytes=288 << 20, tile_bytes=288 << 20, pixel_bytes=8)
+BUDGET = scan_plan.Budget(chunk_bytes=288 << 20, tile_bytes=288 << 20, pixel_bytes=8, mixed_pixels=32 << 20)
 
 
 def hog_blocks(images: DeviceView, grids: Sequence[Grid], batch: int, out: DeviceView) -> None:
@@ -45,8 +45,6 @@ def fill_grid(
     if is_tuned(spec):
         phases = histogram.Phases(8 // spec.block_stride[0], 8 // spec.block_stride[1])
         histogram.tuned_blocks.launch(scope, subtiles, histogram.THREADS, source, weights, norm, target, phases)
-        return
-    cells = (sizes.block_subtiles * math.prod(spec.cells), images)
-    geometry = BlockGeometry(*spec.cell_shape, *spec.cells, *spec.block_stride, spec.bins)
-    general_cells.launch(scope, cells, GENERAL_THREADS, source, weights, target, geometry)
-    general_norms.launch(scope, subtiles, GENERAL_THREADS, source, norm, target, spec.block_length)
+    else:
+        geometry = BlockGeometry(*spec.cell_shape, *spec.cells, *spec.block_stride, spec.bins, general_run(spec))
+        general_blocks.launch(scope, subtiles, GENERAL_THREADS, source, weights, norm, target, geometry)

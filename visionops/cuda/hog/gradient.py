@@ -37,7 +37,6 @@ def _shrink(
     runs: Ptr,
     weights: Ptr,
     image_items: int,
-    row_items: int,
     channels: int32,
     image_shrunk: int,
     shrunk: Ptr,
@@ -51,7 +50,8 @@ def _shrink(
     x = int32(uint32(item) // uint32(3)) if channels == 3 else item
     if x < columns:
         across = run_at(runs, weights, subtile.column_taps + x)
-        origin = cuda.blockIdx.y * image_items + (across.first - x) * channels + item
+        origin = cuda.blockIdx.y * image_items + (subtile.source + across.first - x) * channels + item
+        row_items = subtile.source_columns * channels
         for y in range(cuda.blockIdx.x & (_SHRINKERS - 1), rows, _SHRINKERS):
             down = run_at(runs, weights, subtile.row_taps + y)
             pixel = cuda.blockIdx.y * image_shrunk + subtile.shrunk + y * (subtile.pitch + 2)
@@ -144,7 +144,6 @@ def _gradients(
     runs: Ptr,
     weights: Ptr,
     image_items: int,
-    row_items: int32,
     channels: int32,
     image_shrunk: int,
     shrunk: Ptr,
@@ -162,7 +161,8 @@ def _gradients(
     # Small levels have the most taps a pixel, so they start first.
     subtile, image = subtile_at(subtiles, cuda.gridDim.x - 1 - cuda.blockIdx.x), cuda.blockIdx.y
     x, band = int32(cuda.threadIdx.x & (_COLUMNS - 1)), int32(uint32(cuda.threadIdx.x) // _COLUMNS)
-    source = (pixels, image * image_items, row_items, runs, weights, shrunk, image * image_shrunk, rounded, gamma)
+    start, row_items = image * image_items + subtile.source * channels, int32(subtile.source_columns * channels)
+    source = (pixels, start, row_items, runs, weights, shrunk, image * image_shrunk, rounded, gamma)
     if x < subtile.columns + 2:
         if channels == 3:
             _fill(source, subtile, x, band, 3, planes)
@@ -196,7 +196,7 @@ def gradients(scope: StreamScope, pixels: Pointer, images: int, channels: int, t
     sizes, (rows, columns) = tables.sizes, tables.grid.image_shape
     out = scope.allocate(2 * images * sizes.pixels, np.float32)
     shrunk = scope.allocate(images * sizes.shrunk * channels, np.float32) if sizes.shrunk else out
-    source = (*tables.taps, rows * columns * channels, columns * channels, channels, sizes.shrunk, shrunk)
+    source = (*tables.taps, rows * columns * channels, channels, sizes.shrunk, shrunk)
     if sizes.shrunk:
         blocks, threads = (sizes.shrunk_subtiles * _SHRINKERS, images), _COLUMNS * channels
         _shrink.launch(scope, blocks, threads, pixels, tables.subtiles, sizes.gradient_subtiles - 1, *source)

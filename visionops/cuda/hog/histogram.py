@@ -140,7 +140,7 @@ def _finish_block(blocks: Any, values: Any, norm: Norm, target: Target, subtile:
         start = uint32((row * SUBTILE_COLUMNS + column) * _PITCH)
         for i in range(_LENGTH):
             values[i] = blocks[start + uint32(i)]
-        normalise(values, 0, 1, _LENGTH, norm)
+        normalise(values, 0, 1, _LENGTH, _LENGTH, 1, norm)
         if target.value_step > 1:
             place = _place(target, subtile, phases, row, column)
             for i in range(_LENGTH):

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from visionops.cuda.reductions import warp_sum
 from visionops.cuda.runtime import access
 from visionops.cuda.runtime.kernels import Ptr, device_function
 from visionops.cuda.runtime.scalars import float32, int32
@@ -17,27 +18,28 @@ class Norm(NamedTuple):
 
 
 @device_function
-def normalise(values: Ptr, start: int, step: int, length: int, norm: Norm) -> None:
-    """Normalise a block in place, whose `length` values lie `step` apart."""
+def normalise(values: Ptr, start: int, step: int, share: int, length: int, lanes: int, norm: Norm) -> None:
+    """Normalise a block of `length` values in place, with so many `lanes`. This one's `share` lie `step` apart."""
     total = float32(0)
     if norm.kind == norms.L2_HYS or norm.kind == norms.L2:
-        for i in range(length):
+        for i in range(share):
             total += values[start + i * step] * values[start + i * step]
-        total = float32(math.sqrt(total))
+        total = float32(math.sqrt(warp_sum(total, lanes)))
     else:
-        for i in range(length):
+        for i in range(share):
             total += values[start + i * step]
+        total = warp_sum(total, lanes)
     scale = float32(1) / (total + _EPSILON * float32(length))
     if norm.kind == norms.L2_HYS:
         total = float32(0)
-        for i in range(length):
+        for i in range(share):
             value = values[start + i * step] * scale
             value = norm.clip if value > norm.clip else value  # not min, which would drop a NaN
             values[start + i * step] = value
             total += value * value
-        scale = float32(1) / (float32(math.sqrt(total)) + _RENORM_EPSILON)
-    for i in range(length):
+        scale = float32(1) / (float32(math.sqrt(warp_sum(total, lanes))) + _RENORM_EPSILON)
+    for i in range(share):
         values[start + i * step] *= scale
     if norm.kind == norms.L1_SQRT:
-        for i in range(length):
+        for i in range(share):
             values[start + i * step] = access.rough_root(values[start + i * step])

@@ -37,6 +37,9 @@ class Region(NamedTuple):
     rows: int
     columns: int
     reach: int
+    source: int  # the first pixel of the image that it is sampled from
+    source_rows: int
+    source_columns: int
 
 
 class Subtile(NamedTuple):
@@ -50,6 +53,8 @@ class Subtile(NamedTuple):
     columns: int
     pitch: int  # the columns of the whole tile
     tie_column: int
+    source: int
+    source_columns: int
 
 
 REGION_FIELDS, _SUBTILE_FIELDS = len(Region._fields), len(Subtile._fields)
@@ -69,7 +74,7 @@ class Gradients(NamedTuple):
 class Target(NamedTuple):
     """Where blocks go: value v of a block is at ``image * image_step + block * block_step + v * value_step``.
 
-    That serves the public layout, the planes that scoring reads, and a network's input.
+    That serves the public layout, which a network reads too, and the planes that window scores read.
     """
 
     start: Ptr
@@ -104,13 +109,15 @@ class GridTables(NamedTuple):
 @device_function
 def region_at(table: Ptr, index: int) -> Region:
     i, t = index * REGION_FIELDS, table
-    return Region(t[i], t[i + 1], t[i + 2], t[i + 3], t[i + 4], t[i + 5], t[i + 6], t[i + 7])
+    return Region(
+        t[i], t[i + 1], t[i + 2], t[i + 3], t[i + 4], t[i + 5], t[i + 6], t[i + 7], t[i + 8], t[i + 9], t[i + 10]
+    )
 
 
 @device_function
 def subtile_at(table: Ptr, index: int) -> Subtile:
     i, t = index * _SUBTILE_FIELDS, table
-    return Subtile(t[i], t[i + 1], t[i + 2], t[i + 3], t[i + 4], t[i + 5], t[i + 6], t[i + 7])
+    return Subtile(t[i], t[i + 1], t[i + 2], t[i + 3], t[i + 4], t[i + 5], t[i + 6], t[i + 7], t[i + 8], t[i + 9])
 
 
 @device_function
@@ -124,8 +131,6 @@ def tile_of(gradients: Gradients, block_subtile: int) -> tuple[scan_plan.Tile, R
 def _plan(
     tiles: Ptr,
     regions: Ptr,
-    rows: int,
-    columns: int,
     resampling: int32,
     border: int32,
     runs: Ptr,
@@ -136,9 +141,9 @@ def _plan(
     tile, region = tile_at(tiles, cuda.blockIdx.y), region_at(regions, cuda.blockIdx.y)
     entry = cuda.blockIdx.x * _THREADS + cuda.threadIdx.x
     if entry < region.rows + 2:
-        position, source, target = tile.top + entry - 1, rows, tile.level_rows
+        position, source, target = tile.top + entry - 1, region.source_rows, tile.level_rows
     else:
-        position, source, target = tile.left + entry - region.rows - 3, columns, tile.level_columns
+        position, source, target = tile.left + entry - region.rows - 3, region.source_columns, tile.level_columns
     if entry < region.rows + region.columns + 4:
         run = taps(border_run(position, target, border)[0], source, target, resampling)
         write_run(runs, weights, region.taps + entry, run, region.reach, source)
@@ -155,6 +160,8 @@ def _plan(
             region.columns - left,
             region.columns,
             tile.tie_column - tile.left - left,
+            region.source,
+            region.source_columns,
         )
         for field in range(_SUBTILE_FIELDS):
             subtiles[(region.gradient_subtile + entry) * _SUBTILE_FIELDS + field] = subtile[field]
@@ -166,6 +173,11 @@ def is_tuned(spec: HogSpec) -> bool:
     return default and 8 % spec.block_stride[0] == 0 and 8 % spec.block_stride[1] == 0
 
 
+def general_run(spec: HogSpec) -> int:
+    """Return the blocks of a row whose pixel columns a thread block of the general kernel covers, and at least one."""
+    return max((GENERAL_THREADS - spec.block_shape[1]) // spec.block_stride[1], 0) + 1
+
+
 def grid_tables(scope: StreamScope, grid: Grid) -> GridTables:
     """Queue the making of a grid's tables."""
     (table, sizes), count = _measured(grid), len(grid.tiles)
@@ -175,7 +187,7 @@ def grid_tables(scope: StreamScope, grid: Grid) -> GridTables:
         scope.allocate(sizes.gradient_subtiles * _SUBTILE_FIELDS, np.int64),
     )
     runs = new_table(scope, sizes.taps)
-    args = (tiles, regions, *grid.image_shape, *grid.sampling, *runs, subtiles)
+    args = (tiles, regions, *grid.sampling, *runs, subtiles)
     _plan.launch(scope, (blocks_for(sizes.longest, _THREADS), count), _THREADS, *args)
     return GridTables(grid, sizes, (tiles, regions, count), subtiles, runs, scope.upload(_cell_weights(grid.spec)))
 
@@ -185,10 +197,10 @@ def _measured(grid: Grid) -> tuple[Table, Sizes]:
     """Return the grid's tiles followed by their regions, and the totals."""
     spec, blocks = grid.spec, grid.tiles[:, 4:6]
     extents = (blocks - 1) * np.array(spec.block_stride) + spec.block_shape
-    reach = resampling.most_taps(np.array(grid.image_shape), grid.tiles[:, :2]).max(axis=1)
+    reach = resampling.most_taps(grid.sources[:, 1:], grid.tiles[:, :2]).max(axis=1)
     if grid.sampling.resampling == resampling.OPENCV_LINEAR:
         reach = np.minimum(reach, 2)
-    shrunk = np.logical_or.accumulate(reach > min(MOST_REACH, *grid.image_shape))
+    shrunk = np.logical_or.accumulate(reach > grid.sources[:, 1:].min(axis=1, initial=MOST_REACH))
     reach[shrunk] = 0
     sizes = np.empty((len(blocks), 5), np.int64)
     sizes[:, 0] = _area(-(-extents // (GRADIENT_ROWS, GRADIENT_COLUMNS)))
@@ -196,11 +208,11 @@ def _measured(grid: Grid) -> tuple[Table, Sizes]:
         down, across = (8 // stride for stride in spec.block_stride)
         sizes[:, 1] = _area(-(-blocks // (down * SUBTILE_ROWS, across * SUBTILE_COLUMNS))) * (down * across)
     else:
-        sizes[:, 1] = -(-_area(blocks) // GENERAL_THREADS)
+        sizes[:, 1] = _area(-(-blocks // (1, general_run(spec))))
     sizes[:, 2], sizes[:, 3] = extents[:, 0] + extents[:, 1] + 4, _area(extents)
     sizes[:, 4] = _area(extents + 2) * shrunk
     ends = sizes.cumsum(axis=0)
-    table = np.concatenate([grid.tiles, np.concatenate([ends - sizes, extents, reach[:, None]], axis=1)], axis=None)
+    table = np.concatenate([grid.tiles, np.column_stack([ends - sizes, extents, reach, grid.sources])], axis=None)
     return table, Sizes._make([*ends[-1].tolist(), int(sizes[:, 0] @ shrunk), int(sizes[:, :3:2].max())])
 
 

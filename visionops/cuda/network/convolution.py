@@ -1,7 +1,8 @@
-"""A network's layers on the GPU, a launch each.
+"""A network's layers on the GPU, a launch each, with the channels of a position side by side.
 
-A tensor has a plane for each channel, so a layer is a matrix product whose reads are coalesced. A lane's four items are
-a strip of positions down a column, which share all but their row.
+A layer is a matrix product whose terms are quads: four channels of one tap. A warp makes 16 channels of 32 positions.
+Coarse layers have few positions, so each sum is shared out, among four lanes and then among the warps of a thread
+block. That depends on the layer alone, which keeps a position's bits the same in any tile or batch.
 """
 
 import functools
@@ -11,37 +12,54 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from visionops.cuda import matrix_product
-from visionops.cuda.hog.tables import owner
-from visionops.cuda.matrix_product import OUTPUTS, RESULTS, Matrix
-from visionops.cuda.reductions import WARP
+from visionops.cuda.hog.tables import Target, owner
+from visionops.cuda.reductions import EVERY_LANE, WARP, fitting_group
+from visionops.cuda.runtime import access
 from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, device_function, kernel
 from visionops.cuda.runtime.persistent import PersistentBuffers
 from visionops.cuda.runtime.scalars import float32, int32, uint32
 from visionops.cuda.runtime.streams import StreamScope
 from visionops.geometry import network_program
-from visionops.geometry.network_program import EXTENT_FIELDS, FIRST_STRIP, STRIP, Program, Tensor
+from visionops.geometry.network_program import EXTENT_FIELDS, FIRST, GROUP, Program, Tensor
 from visionops.structures.device_memory import Pointer
-from visionops.structures.network import FIRST_LAYER, Layer, Network
+from visionops.structures.network import BLOCKS, FIRST_LAYER, Layer, Network
 
 extent_at = device_function(network_program.extent_at)
 
-_TAP_BITS = 16  # a term's jump holds its plane's start, then its row and its column in the kernel
-_TAP_MASK = (1 << _TAP_BITS) - 1
+_WARPS = 4
+_STEPS = 5  # that a warp should take at most. In a step, each of its slices adds one term
+_SIDE, _WIDE = 4, 16  # a lane's positions and channels
+_SLICES, _HALVES = 4, GROUP // _WIDE
+_TILE = _SIDE * WARP // (_SLICES * _HALVES)  # a warp's positions
+_KEPT, _TOTALS, _VALUES = _WIDE // _SLICES, _SIDE * _WIDE, 4 * _SIDE
+_THREADS, _QUADS = _WARPS * WARP, _TILE * GROUP // 4
+_ROOM = 128
+_AHEAD = 1
+_ALL_QUADS = _WARPS * _ROOM
+_STEP_QUADS = _SLICES * GROUP  # of weights
+# A position's overhang has a byte for the rows or columns of its kernel that lie beyond each edge. A term has its tap's
+# distances from those sides of the kernel under a guard bit each, so one subtraction tells whether the tap is inside.
+_MOST_PADDING, _GUARDS = 0x7F, 0x80808080
+_CORNER, _PITCH, _OVERHANG, _SKIP = range(4)
 
 
-class Planes(NamedTuple):
+class _Tensor(NamedTuple):
     """A tensor of all images."""
 
     values: Ptr
     extents: Ptr
-    plane: int  # from one channel to the next
     positions: int32  # of one image
+    width: int32
 
 
 class _Layer(NamedTuple):
+    terms: Ptr  # for each: its tap's row, its offset within that row, its distances, and a spare
+    weights: Ptr  # by group of channels and step, in the order in which the lanes read them
     biases: Ptr
-    channels: int32  # of the result
+    steps: int32  # of one warp
+    sharing: int32  # the logarithm of the warps that share a sum
+    rows: int32  # of the kernel
+    columns: int32
     stride: int32
     padding: int32
     has_skip: bool
@@ -49,125 +67,204 @@ class _Layer(NamedTuple):
     lowest: float32
 
 
-class _Source(NamedTuple):
-    """Where a lane's strip reads."""
-
-    values: Ptr
-    corner: int32  # of the first position's kernel, which may lie in the padding
-    top: int32
-    left: int32
-    rows: int32
-    columns: int32
-    stride: int32
+@device_function
+def _place(
+    number: uint32, source: _Tensor, target: _Tensor, skip: _Tensor, tiles: int32, layer: _Layer, places: Any, row: int
+) -> None:
+    """Write where a position reads."""
+    image = int32(number // uint32(target.positions))
+    within = int32(number - image * target.positions)
+    tile = owner(target.extents, EXTENT_FIELDS, tiles, within, FIRST)
+    made, read, added = extent_at(target.extents, tile), extent_at(source.extents, tile), extent_at(skip.extents, tile)
+    y = int32(uint32(within - made.first) // uint32(made.columns))
+    x, zero = int32(within - made.first - y * made.columns), int32(0)
+    top, left = int32(y * layer.stride - layer.padding), int32(x * layer.stride - layer.padding)
+    below, beyond = int32(top + layer.rows - read.rows), int32(left + layer.columns - read.columns)
+    places[row, _CORNER] = (image * source.positions + read.first + top * read.columns + left) * source.width
+    places[row, _PITCH] = read.columns * source.width
+    places[row, _OVERHANG] = (
+        max(int32(-top), zero) | max(below, zero) << 8 | max(int32(-left), zero) << 16 | max(beyond, zero) << 24
+    )
+    within_skip = (y >> layer.enlarge) * added.columns + (x >> layer.enlarge)
+    places[row, _SKIP] = (image * skip.positions + added.first + within_skip) * skip.width
 
 
 @device_function
-def _read_term(source: _Source, jump: int, values: Any, start: int) -> None:
-    """Indices have 32 bits, which takes half the instructions."""
-    tap = uint32(jump)
-    down, across = int32(tap >> _TAP_BITS), int32(tap & _TAP_MASK)
-    inside, y = uint32(int32(source.left + across)) < uint32(source.columns), int32(source.top + down)
-    at = int32(source.corner + int32(jump >> 2 * _TAP_BITS) + down * source.columns + across)
-    for i in range(STRIP):
-        value = float32(0)
-        if inside & (uint32(y) < uint32(source.rows)):
-            value = source.values[at]
-        values[start + i] = value
-        y, at = int32(y + source.stride), int32(at + source.stride * source.columns)
-
-
-_multiply = matrix_product.multiplier(_read_term)
+def _fetch(source: Ptr, term: Any, own: Any, values: Any) -> None:
+    """Read a term's quad for each of a lane's positions. Indices have 32 bits, which takes half the instructions."""
+    for i in range(_SIDE):
+        for channel in range(4):
+            values[4 * i + channel] = 0
+        if uint32(uint32(term[2] - own[4 * i + _OVERHANG]) & _GUARDS) == uint32(_GUARDS):
+            at = int32(own[4 * i + _CORNER] + term[0] * own[4 * i + _PITCH] + term[1])
+            access.read(source, at, values, 4 * i, 4)
 
 
 @device_function
-def _tile_of(tensor: Planes, image: int32, tile: int) -> tuple[int, int32, int32]:
-    """Return where a tile starts in each plane, and its rows and columns."""
-    extent = extent_at(tensor.extents, tile)
-    return image * tensor.positions + extent.first, int32(extent.rows), int32(extent.columns)
+def _fetch_weights(weights: Ptr, at: int32, coming: Any) -> None:
+    for i in range(_STEP_QUADS // WARP):
+        access.read(weights, 4 * (at + i * WARP), coming, 4 * i, 4)
+
+
+@device_function
+def _add(quads: Any, at: uint32, values: Any, channel: int, totals: Any) -> None:
+    for part in range(_WIDE // 4):
+        for i in range(4 * _SIDE):
+            weight = quads[at + (channel * (_WIDE // 4) + part) * (_SLICES * _HALVES), i % 4]
+            totals[i // 4 * _WIDE + 4 * part + i % 4] += weight * values[i // 4 * 4 + channel]
+
+
+@device_function
+def _add_slices(totals: Any, some: int, distance: int) -> None:
+    """Each slice has its channels in an order of its own, in which all keep the first half and pass on the second."""
+    for i in range(_SIDE * some):
+        at = i // some * _WIDE + i % some
+        totals[at] += cuda.shfl_xor_sync(EVERY_LANE, totals[at + some], distance)
 
 
 @kernel
-def _convolve(
-    source: Planes,
-    target: Planes,
-    skip: Planes,
-    tiles: int32,
-    image_strips: int32,
-    strips: int32,
-    layer: _Layer,
-    matrix: Matrix,
-) -> None:
-    """A thread block makes 16 channels of 32 strips."""
-    results = cuda.local.array(RESULTS, float32)
-    number = int32(cuda.blockIdx.x * WARP + (cuda.threadIdx.x & (WARP - 1)))
-    strip = uint32(min(number, int32(strips - 1)))
-    image, strip = int32(strip // uint32(image_strips)), uint32(strip % uint32(image_strips))
-    tile = owner(target.extents, EXTENT_FIELDS, tiles, strip, FIRST_STRIP)
-    start, rows, columns = _tile_of(target, image, tile)
-    strip = uint32(strip - extent_at(target.extents, tile).first_strip)
-    y, x = int32(strip // uint32(columns) * STRIP), int32(strip % uint32(columns))
+def _convolve(source: _Tensor, target: _Tensor, skip: _Tensor, tiles: int32, count: int32, layer: _Layer) -> None:
+    """Warps that share no sum take neighbouring groups of channels, so that they read the same positions."""
+    places = cuda.shared.array((_THREADS, 4), int32, alignment=16)
+    sums = cuda.shared.array((_ALL_QUADS, 4), float32, alignment=16)
+    totals, values = cuda.local.array(_TOTALS, float32), cuda.local.array(_VALUES, float32)
+    own, term = cuda.local.array(_VALUES, int32), cuda.local.array(4, int32)
+    coming, weights = cuda.local.array(_VALUES, float32), cuda.local.array(8, float32)
+    thread = uint32(cuda.threadIdx.x)
+    warp, lane = uint32(thread >> 5), uint32(thread & (WARP - 1))
+    job, groups = uint32(uint32(cuda.blockIdx.x * _WARPS + warp) >> layer.sharing), uint32(target.width // GROUP)
+    first = int32(job // groups * _TILE)
+    group = int32(job - uint32(first) // _TILE * groups)
+    share = int32(warp & ((1 << layer.sharing) - 1))
+    half, part, column = int32(lane % _HALVES), int32(lane // _HALVES % _SLICES), int32(lane // (_HALVES * _SLICES))
 
-    corner, height, width = _tile_of(source, image, tile)
-    top, left = int32(y * layer.stride - layer.padding), int32(x * layer.stride - layer.padding)
-    reads = _Source(source.values, int32(corner + top * width + left), top, left, height, width, layer.stride)
-    _multiply(reads, source.plane << 2 * _TAP_BITS, matrix, results)
+    step, stop = int32(share * layer.steps), int32((share + 1) * layer.steps)
+    at = int32((group * (layer.steps << layer.sharing) + step) * _STEP_QUADS + lane)
+    _fetch_weights(layer.weights, at, weights)
+    access.read(layer.terms, int32(4 * (_SLICES * step + part)), term, 0, 4)
+    _place(uint32(min(int32(first + lane), int32(count - 1))), source, target, skip, tiles, layer, places, thread)
+    cuda.syncwarp()
+    for i in range(_VALUES):
+        own[i] = places[uint32(warp * WARP + column) + i // 4 * (_TILE // _SIDE), i % 4]
+    for i in range(_TOTALS):
+        totals[i] = 0
+    if _AHEAD:
+        _fetch(source.values, term, own, coming)
+        access.read(layer.terms, int32(4 * (_SLICES * step + _SLICES + part)), term, 0, 4)
+    while step < stop:
+        # Until the sums are made, their memory holds the weights of two steps in turn.
+        turn = uint32(warp * _ROOM + (step & 1) * _STEP_QUADS)
+        for i in range(4 * _STEP_QUADS // WARP):
+            sums[uint32(turn + lane) + i // 4 * WARP, i % 4] = weights[i]
+        if _AHEAD:
+            for i in range(_VALUES):
+                values[i] = coming[i]
+        else:
+            _fetch(source.values, term, own, values)
+        step, at = int32(step + 1), int32(at + _STEP_QUADS)
+        if step < stop:
+            _fetch_weights(layer.weights, at, weights)
+            if _AHEAD:
+                _fetch(source.values, term, own, coming)
+            access.read(layer.terms, int32(4 * (_SLICES * (step + _AHEAD) + part)), term, 0, 4)
+        cuda.syncwarp()
+        # Spelt out: the compiler would not unroll a loop this long, and the arrays would leave the registers.
+        turn = uint32(turn + lane % (_HALVES * _SLICES))
+        _add(sums, turn, values, 0, totals)
+        _add(sums, turn, values, 1, totals)
+        _add(sums, turn, values, 2, totals)
+        _add(sums, turn, values, 3, totals)
+    cuda.syncwarp()
 
-    skip_start, _, skip_columns = _tile_of(skip, image, tile)
-    for i in range(RESULTS):
-        channel, row = matrix_product.output_of(i // STRIP), int32(y + i % STRIP)
-        if (number < strips) & (row < rows) & (channel < layer.channels):
-            total = results[i] + layer.biases[channel]
-            if layer.has_skip:
-                place = skip_start + (row >> layer.enlarge) * skip_columns + (x >> layer.enlarge)
-                total += skip.values[channel * skip.plane + place]
-            # A NaN survives, and the caller sees it.
-            total = layer.lowest if total < layer.lowest else total
-            target.values[channel * target.plane + start + row * columns + x] = total
+    _add_slices(totals, 2 * _KEPT, 2 * _HALVES)
+    _add_slices(totals, _KEPT, _HALVES)
+    channel = uint32(half * _WIDE + part * _KEPT)
+    for i in range(_SIDE * _KEPT):
+        quad = uint32(warp * _ROOM + 4 * (column + i // _KEPT * (_TILE // _SIDE)) + channel // 4)
+        sums[quad, uint32(channel % 4 + i % _KEPT)] = totals[i // _KEPT * _WIDE + i % _KEPT]
+    cuda.syncthreads()
+
+    quad, channel = uint32(share * WARP + lane), uint32(group * GROUP + 4 * (lane & 3))
+    access.read(layer.biases, channel, values, 0, 4)
+    while quad < _QUADS and first + (quad >> 2) < count:
+        for i in range(4):
+            totals[i], values[4 + i] = values[i], 0
+        if layer.has_skip:
+            access.read(skip.values, int32(places[uint32(warp * WARP + (quad >> 2)), _SKIP] + channel), values, 4, 4)
+        other = uint32((warp - share) * _ROOM + quad)
+        while other < uint32((warp - share + (1 << layer.sharing)) * _ROOM):
+            for i in range(4):
+                totals[i] += sums[other, i]
+            other = uint32(other + _ROOM)
+        for i in range(4):
+            total = totals[i] + values[4 + i]
+            totals[i] = layer.lowest if total < layer.lowest else total  # a NaN survives, and the caller sees it
+        access.write(target.values, int32((first + (quad >> 2)) * target.width + channel), totals, 0, 4)
+        quad = uint32(quad + (WARP << layer.sharing))
 
 
-_convolve.most_registers = 144  # three blocks share a multiprocessor; with room for four, the loop would spill
+_convolve.most_registers = 168
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
     """A network's weights on a device. Whoever uses them must hold this object until that work has finished."""
 
-    layers: list[tuple[_Layer, Matrix]]
+    layers: list[_Layer]
     owner: StreamScope
 
 
 @functools.lru_cache(maxsize=16)
 def resident(network: Network, device: int) -> Weights:
     """Uploading the weights for each call would take longer than using them."""
+    widths = network_program.widths(network)
     with PersistentBuffers(device) as scope:
-        return Weights([_uploaded(scope, layer) for layer in network.layers], scope)
+        return Weights([_uploaded(scope, layer, widths[layer.source]) for layer in network.layers], scope)
 
 
-def _uploaded(scope: StreamScope, layer: Layer) -> tuple[_Layer, Matrix]:
-    """A channel's taps follow each other, since they share cache lines."""
+def _uploaded(scope: StreamScope, layer: Layer, source_width: int) -> _Layer:
+    if layer.padding > _MOST_PADDING:
+        raise ValueError(f"on a GPU a layer's padding may be at most {_MOST_PADDING}, got {layer.padding}")
     rows, columns, channels, outputs = layer.weights.shape
-    channel, row, column = np.indices((channels, rows, columns)).reshape(3, -1)
-    padded = np.pad(layer.weights.transpose(2, 0, 1, 3).reshape(-1, outputs), ((0, 0), (0, -outputs % OUTPUTS)))
-    grouped = padded.reshape(len(padded), -1, OUTPUTS).swapaxes(0, 1)
-    matrix = matrix_product.upload(scope, *matrix_product.tables(channel, row << _TAP_BITS | column, grouped))
+    row, column, quad = np.indices((rows, columns, blocks_for(channels, 4))).reshape(3, -1)
+    warps = fitting_group(blocks_for(len(row), _SLICES * _STEPS), 1, _WARPS)
+    steps = blocks_for(len(row), _SLICES * warps)
+    # Spare terms lack the guard bits, so they read nothing. One step more is fetched than is taken.
+    terms = np.full(((steps * warps + 1) * _SLICES, 4), _MOST_PADDING * 0x01010101, np.uint32)
+    distances = np.minimum([row, rows - 1 - row, column, columns - 1 - column], _MOST_PADDING)
+    inside = (distances << 8 * np.arange(4)[:, None]).sum(axis=0) | _GUARDS
+    terms[: len(row), :3] = np.column_stack([row, column * source_width + 4 * quad, inside])
+
+    weights = np.pad(layer.weights, ((0, 0), (0, 0), (0, -channels % 4), (0, -outputs % GROUP)))
+    weights = np.pad(weights.reshape(len(row), -1), ((0, steps * warps * _SLICES - len(row)), (0, 0)))
+    # By slice, step, channel in, group, half and channel out.
+    by_slice = weights.reshape(steps * warps, _SLICES, 4, -1, _HALVES, _WIDE).swapaxes(0, 1)
+    swapped = np.stack([own[..., np.arange(_WIDE) ^ index * _KEPT] for index, own in enumerate(by_slice)])
+    ordered = swapped.reshape(*swapped.shape[:-1], -1, 4).transpose(3, 1, 2, 5, 0, 4, 6)
+    biases = np.pad(layer.bias, (0, -outputs % GROUP))
+    tables = scope.upload(terms.view(np.int32)), scope.upload(ordered.copy()), scope.upload(biases)
     ending = layer.skip is not None, layer.enlarge, 0 if layer.relu else -math.inf
-    return _Layer(scope.upload(layer.bias), outputs, layer.stride, layer.padding, *ending), matrix
+    geometry = steps, warps.bit_length() - 1, rows, columns, layer.stride, layer.padding
+    return _Layer(*tables, *geometry, *ending)
 
 
-def planes_of(tensor: Tensor, images: int, memory: Pointer, extents: Pointer) -> Planes:
-    """Return a tensor within a program's `memory`. `extents` is the program's table on the device."""
-    own = extents.after(tensor.extents * EXTENT_FIELDS)
-    return Planes(memory.after(images * tensor.start), own, images * tensor.positions, tensor.positions)
+def new_memory(scope: StreamScope, program: Program, images: int) -> Target:
+    """Return room for a program's tensors on `images` images, as the place of the blocks, which come first."""
+    blocks = program.tensor(BLOCKS)
+    return Target(scope.allocate(images * program.items, np.float32), blocks.positions * blocks.width, blocks.width, 1)
 
 
 def run(scope: StreamScope, program: Program, weights: Weights, images: int, memory: Pointer, extents: Pointer) -> None:
-    """Queue all layers on `images` images, whose inputs are in `memory`."""
+    """Queue all layers on `images` images, whose inputs are in `memory`. `extents` is the program's table."""
     if images * program.items >= 2**31:
         raise ValueError(f"on a GPU a network's tensors may hold {2**31:,} values, got {images * program.items:,}")
-    tensors = list(map(Tensor._make, program.tensors.tolist()))
-    planes = [planes_of(tensor, images, memory, extents) for tensor in tensors]
+    tensors = [
+        _Tensor(memory.after(images * own.start), extents.after(own.extents * EXTENT_FIELDS), own.positions, own.width)
+        for own in map(Tensor._make, program.tensors.tolist())
+    ]
     for number, (layer, own) in enumerate(zip(program.network.layers, weights.layers, strict=True), FIRST_LAYER):
-        strips = tensors[number].strips
-        grid = (blocks_for(images * strips, WARP), blocks_for(len(layer.bias), OUTPUTS))
-        ends = planes[layer.source], planes[number], planes[layer.skip or number]
-        _convolve.launch(scope, grid, matrix_product.THREADS, *ends, program.tiles, strips, images * strips, *own)
+        target = tensors[number]
+        count = images * target.positions
+        warps = blocks_for(count, _TILE) * (target.width // GROUP) << own.sharing
+        ends = tensors[layer.source], target, tensors[layer.skip or number]
+        _convolve.launch(scope, (blocks_for(warps, _WARPS), 1), _THREADS, *ends, program.tiles, count, own)

@@ -1,69 +1,96 @@
-"""A network as the head of a scan on the GPU."""
+"""A network as the head of a scan on the GPU: from blocks to the boxes that suppression leaves."""
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
-from visionops.cuda import hits
-from visionops.cuda.hog.tables import Target
+from visionops.cuda import suppression
+from visionops.cuda.hits import HitList
+from visionops.cuda.hog.tables import Target, owner
 from visionops.cuda.network import convolution
-from visionops.cuda.network.colours import fill_colours
-from visionops.cuda.network.convolution import Planes
-from visionops.cuda.runtime.kernels import blocks_for, cuda, kernel
+from visionops.cuda.network.colours import ColourTables, colour_tables, fill_colours
+from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, device_function, kernel
 from visionops.cuda.runtime.scalars import float32, int32
 from visionops.cuda.runtime.streams import StreamScope
+from visionops.geometry import network_boxes
+from visionops.geometry.network_boxes import OUTPUT_GRID_FIELDS
 from visionops.geometry.network_plan import NetworkChunk, NetworkPlan
 from visionops.structures.device_memory import DeviceView, Pointer
-from visionops.structures.heads import NetworkHead
+from visionops.structures.heads import KeptBoxes, NetworkHead
 from visionops.structures.network import COLOURS
-from visionops.structures.network_model import EDGES, NetworkModel
+from visionops.structures.network_model import NetworkModel
+
+output_grid_at = device_function(network_boxes.output_grid_at)
+level_at = device_function(network_boxes.level_at)
+decode = device_function(network_boxes.decode)
 
 _THREADS = 128
 
 
+class _Outputs(NamedTuple):
+    """A chunk's tables for decoding."""
+
+    grids: Ptr
+    levels: Ptr
+    grid_count: int32
+    positions: int  # of all outputs, on one image
+    width: int32
+    classes: int32
+
+
 @kernel
 def _find_hits(
-    outputs: Planes, classes: int32, threshold: float32, first: int, image_count: int, found: hits.HitList
+    memory: Ptr, outputs: _Outputs, first_image: int, threshold: float32, clip: bool, found: HitList
 ) -> None:
-    """A thread takes one position. `first` is the number of the first, and `image_count` the step between images."""
-    position = cuda.blockIdx.x * _THREADS + cuda.threadIdx.x
-    place = cuda.blockIdx.y * outputs.positions + position
-    for kind in range(classes if position < outputs.positions else 0):
-        margin = outputs.values[kind * outputs.plane + place]
+    """A thread takes one position."""
+    number, image = cuda.blockIdx.x * _THREADS + cuda.threadIdx.x, cuda.blockIdx.y
+    if number >= outputs.positions:
+        return
+    grid = output_grid_at(outputs.grids, owner(outputs.grids, OUTPUT_GRID_FIELDS, outputs.grid_count, number, 0))
+    position = number - grid.first
+    start = cuda.gridDim.y * grid.start + (image * grid.positions + grid.offset + position) * outputs.width
+    for kind in range(outputs.classes):
+        margin, at = memory[start + kind], start + outputs.classes
         if not margin < threshold:  # NaN counts as a hit, so that the caller sees it
-            at = hits.append(found, (first + cuda.blockIdx.y * image_count + position) * classes + kind)
-            if at >= 0:
-                found.floats[at] = margin
-                for edge in range(EDGES):
-                    found.floats[at + 1 + edge] = outputs.values[(classes + edge) * outputs.plane + place]
+            edges = memory[at], memory[at + 1], memory[at + 2], memory[at + 3]
+            key, box = decode(grid, level_at(outputs.levels, grid.level), position, margin, edges, clip)
+            if key >= 0:
+                key = key * outputs.classes + kind
+                suppression.append(found, key, first_image + image + grid.picture, kind, margin, box)
 
 
 class _Tables(NamedTuple):
     weights: convolution.Weights
-    tiles: Pointer
+    colours: ColourTables
     extents: Pointer
+    outputs: _Outputs
 
 
 class NetworkScanner:
     """A `NetworkHead` in the scans of one plan."""
 
-    VALUES = 1 + EDGES  # of a hit
+    VALUES = suppression.VALUES  # of a hit
 
     def __init__(self, plan: NetworkPlan, head: NetworkHead, images: int) -> None:
         self._plan, self._head = plan, head
 
     @staticmethod
-    def tables(scope: StreamScope, chunk: NetworkChunk, model: NetworkModel) -> _Tables:
+    def tables(scope: StreamScope, plan: NetworkPlan, chunk: NetworkChunk, model: NetworkModel) -> _Tables:
         """Queue the upload of what the chunk's layers read."""
-        weights = convolution.resident(model.network, scope.stream.device)
-        return _Tables(weights, scope.upload(chunk.grid.tiles), scope.upload(chunk.program.extents))
+        weights, program = convolution.resident(model.network, scope.stream.device), chunk.program
+        sizes = len(chunk.outputs), chunk.count, program.tensor(model.network.outputs[0]).width, model.classes
+        outputs = _Outputs(scope.upload(chunk.outputs), scope.upload(plan.levels), *sizes)
+        return _Tables(weights, colour_tables(scope, chunk.grid), scope.upload(program.extents), outputs)
 
     @staticmethod
     def new_blocks(scope: StreamScope, chunk: NetworkChunk, images: int) -> Target:
-        """Return room for a chunk's features, as the first planes of the network's memory."""
-        blocks = chunk.grid.blocks
-        return Target(scope.allocate(images * chunk.program.items, np.float32), blocks, 1, images * blocks)
+        """Return room for a chunk's features, at the start of the network's memory."""
+        return convolution.new_memory(scope, chunk.program, images)
+
+    def begin(self, scope: StreamScope, images: int, kept: HitList) -> HitList:
+        """Return the list for the hits of some images."""
+        positions = images * sum(chunk.count for chunk in self._plan.chunks)
+        return suppression.new_list(scope, positions * self._head.model.classes, kept)
 
     def read(
         self,
@@ -73,19 +100,19 @@ class NetworkScanner:
         pixels: DeviceView,
         memory: Pointer,
         tables: _Tables,
-        found: hits.HitList,
+        found: HitList,
     ) -> None:
         """Queue the network on a chunk, and the appending of its hits."""
         program, count = chunk.program, len(images)
-        colours = convolution.planes_of(program.tensor(COLOURS), count, memory, tables.extents)
-        fill_colours(scope, pixels, count, tables.tiles, program.tiles, colours)
+        fill_colours(scope, pixels, count, tables.colours, memory.after(count * program.tensor(COLOURS).start))
         convolution.run(scope, program, tables.weights, count, memory, tables.extents)
-        for number, first in zip(program.network.outputs, chunk.firsts, strict=True):
-            outputs = convolution.planes_of(program.tensor(number), count, memory, tables.extents)
-            numbers = first + images.start * self._plan.count, self._plan.count
-            args = (outputs, self._head.model.classes, self._head.threshold, *numbers, found)
-            _find_hits.launch(scope, (blocks_for(outputs.positions, _THREADS), count), _THREADS, *args)
+        args = memory, tables.outputs, images.start, self._head.threshold, self._head.clip, found
+        _find_hits.launch(scope, (blocks_for(chunk.count, _THREADS), count), _THREADS, *args)
 
-    def hits(self, keys: NDArray[Any], values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return the key of each hit, and a row with its margin and its box's four outputs."""
-        return keys, values
+    def finish(self, scope: StreamScope, found: HitList, kept: HitList) -> None:
+        """Queue the suppression of those images' hits."""
+        suppression.suppress(scope, found, self._head.overlap, True, kept)
+
+    def hits(self, keys: NDArray[Any], values: NDArray[Any]) -> KeptBoxes | None:
+        """Return the boxes that suppression leaves, with their margins, or None if an output is NaN."""
+        return suppression.kept_boxes(values)

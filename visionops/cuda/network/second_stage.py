@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visionops.cuda.hog.blocks import BUDGET, fill_grid
-from visionops.cuda.hog.tables import GridTables, Target, grid_tables
+from visionops.cuda.hog.tables import GridTables, grid_tables
 from visionops.cuda.network import convolution
 from visionops.cuda.network.crops import queue_crops
 from visionops.cuda.runtime.kernels import blocks_for
@@ -51,14 +51,14 @@ def crop_outputs(images: DeviceView, table: Table, shape: Pair, network: Network
     tables = _tables(network, shape, images.stream.device)
     # Beside its items, a crop has a gradient's two numbers for each pixel. A CUDA grid is at most 65,535 deep.
     chunk = min(max(CHUNK_ITEMS // (tables.program.items + 3 * math.prod(shape)), 1), 65535)
-    out, start = np.empty((len(table), OUTPUTS), np.float32), tables.program.tensor(network.outputs[0]).start
+    out, last = np.empty((len(table), OUTPUTS), np.float32), tables.program.tensor(network.outputs[0])
     for first in range(0, len(table), chunk):
         some = table[first : first + chunk]
         regions = _rounded_up(some, images.shape, chunk)
         with StreamScope(images.stream) as scope:
             memory = _queue(scope, tables, images, scope.upload(regions), len(regions))
-            outputs = scope.read(memory.after(len(regions) * start), OUTPUTS * len(regions))
-        out[first : first + chunk] = outputs.reshape(OUTPUTS, -1).T[: len(some)]
+            outputs = scope.read(memory.after(len(regions) * last.start), len(some) * last.width)
+        out[first : first + chunk] = outputs.reshape(len(some), -1)[:, :OUTPUTS]
     return out
 
 
@@ -81,9 +81,9 @@ def _queue(scope: StreamScope, tables: _Tables, images: DeviceView, regions: Poi
     if replay.recorded:
         return Pointer(replay.recorded.queue(scope, images.address, regions.address), _ITEM)
     with replay.recording(images, contiguous_view(regions, (count, CROP_FIELDS), scope.stream)):
-        memory, grid = scope.allocate(count * tables.program.items, _ITEM), tables.features.grid
+        blocks, grid = convolution.new_memory(scope, tables.program, count), tables.features.grid
         grey = scope.allocate(count * math.prod(grid.image_shape), np.uint8)
         queue_crops(scope, images, regions, count, grid.image_shape, grey)
-        fill_grid(scope, grey, count, 1, tables.features, Target(memory, grid.blocks, 1, count * grid.blocks))
-        convolution.run(scope, tables.program, tables.weights, count, memory, tables.extents)
-    return memory
+        fill_grid(scope, grey, count, 1, tables.features, blocks)
+        convolution.run(scope, tables.program, tables.weights, count, blocks.start, tables.extents)
+    return blocks.start

@@ -29,7 +29,7 @@ def _shape_caches() -> tuple[Any, ...]:
     return tuple(function for function in functions if hasattr(function, "cache_info"))
 
 
-def new_array(shape: tuple[int, ...], dtype: np.dtype[Any], stream: Stream, like: Any) -> Any:
+def new_array(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any], stream: Stream, like: Any) -> Any:
     """Allocate a Numba device array that belongs to `stream`."""
     caches = _shape_caches()
     if caches and caches[0].cache_info().currsize > _MOST_SHAPES:
@@ -41,7 +41,7 @@ def new_array(shape: tuple[int, ...], dtype: np.dtype[Any], stream: Stream, like
         else:
             owner = cuda.external_stream(stream.handle) if stream.handle else 0
         with plain_memory_errors():
-            return cuda.device_array(shape, dtype, stream=owner)
+            return cuda.device_array(shape, dtype, strides, stream=owner)
 
 
 def pinned(size: int) -> NDArray[np.uint8]:

@@ -1,15 +1,19 @@
 """Repeating a call's launches on other arrays, without the Python that worked them out."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from visionops.cuda.runtime.devices import is_current
+from visionops.cuda.runtime.graphs import Graph
 from visionops.cuda.runtime.kernels import blocks_for
 from visionops.cuda.runtime.streams import LoadedKernel, StreamScope, logged_steps
 from visionops.structures.device_memory import VECTOR_BYTES, DeviceView, Stream
 
 _ALIGNMENT = 256  # as the driver's own
+_LEAST_GRAPH = 6  # steps
+_MOST_GRAPHS = 8  # of one recording
 
 
 class _Span(NamedTuple):
@@ -29,23 +33,43 @@ class _Step(NamedTuple):
     moving: list[tuple[int, int]]  # which values are offsets, and from which base
 
 
+def _queue(steps: list[_Step], bases: tuple[int, ...], scope: StreamScope) -> None:
+    for kernel, grid, threads, recorded, moving in steps:
+        values = recorded.copy()
+        for index, base in moving:
+            values[index] += bases[base]
+        if kernel:
+            scope.queue(kernel, grid, threads, values)
+        else:
+            scope.clear_bytes(*values)
+
+
 class Recording:
-    """The steps of a call that did no more than allocate, clear and launch."""
+    """The steps of a call that did no more than allocate, clear and launch.
+
+    Those after the last use of the call's arrays depend only on where the workspace is, which seldom changes. If they
+    are many, they become a CUDA graph for each such place.
+    """
 
     def __init__(self, stream: Stream, size: int, steps: list[_Step]) -> None:
-        self._size, self._steps, self._bare = size, steps, StreamScope(stream)
+        self._size, self._bare = size, StreamScope(stream)
+        first = max(index + 1 for index, step in enumerate(steps) if not index or any(n >= 0 for _, n in step.moving))
+        first = first if len(steps) - first >= _LEAST_GRAPH else len(steps)
+        self._steps, self._rest = steps[:first], steps[first:]
+        self._graphs: dict[int, Graph] = {}
 
     def queue(self, scope: StreamScope, *addresses: int) -> int:
         """Queue them for arrays at `addresses`. Return the new address of the call's first allocation."""
         bases = (*addresses, scope.allocate_bytes(self._size)) if self._size else addresses
-        for kernel, grid, threads, recorded, moving in self._steps:
-            values = recorded.copy()
-            for index, base in moving:
-                values[index] += bases[base]
-            if kernel:
-                scope.queue(kernel, grid, threads, values)
-            else:
-                scope.clear_bytes(*values)
+        _queue(self._steps, bases, scope)
+        if not self._rest:
+            return bases[-1]
+        if scope.is_captured() or (bases[-1] not in self._graphs and len(self._graphs) >= _MOST_GRAPHS):
+            _queue(self._rest, bases, scope)
+            return bases[-1]
+        if bases[-1] not in self._graphs:
+            self._graphs[bases[-1]] = Graph(scope.stream.device, functools.partial(_queue, self._rest, bases))
+        self._graphs[bases[-1]].launch(scope)
         return bases[-1]
 
     def run(self, source: int, target: int) -> None:

@@ -48,7 +48,9 @@ def own_stream(device: int) -> Stream:
         return Stream(device, int(checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))))
 
 
-def _new_staging() -> tuple[int, memoryview]:
+def _free_staging() -> tuple[int, memoryview]:
+    with contextlib.suppress(IndexError):
+        return _idle_staging.pop()
     address = int(checked(driver.cuMemHostAlloc(STAGING_BYTES, driver.CU_MEMHOSTALLOC_PORTABLE)))
     return address, memoryview((ctypes.c_uint8 * STAGING_BYTES).from_address(address))
 
@@ -153,6 +155,10 @@ class StreamScope:
         checked(driver.cuMemsetD8Async(address, 0, size, self.stream.handle))
         _log("clear", address, size)
 
+    def copy_bytes(self, source: int, target: int, size: int) -> None:
+        checked(driver.cuMemcpyDtoDAsync(target, source, size, self.stream.handle))
+        _log("copy")
+
     def write(self, target: Pointer, array: NDArray[Any]) -> None:
         """Copy a contiguous host array to the device. Pageable memory may be reused as soon as this returns."""
         self.require_uncaptured("copies from the host")  # a graph would keep the address, and read it again later
@@ -181,13 +187,17 @@ class StreamScope:
         """Wait for the stream, and return at most `STAGING_BYTES`. The next read, or the block's end, spoils them."""
         assert size <= STAGING_BYTES
         staging, self._staging = self._staging, None  # an interrupted copy may still arrive, so nobody else may get it
-        try:
-            staging = staging or _idle_staging.pop()
-        except IndexError:
-            staging = _new_staging()
+        staging = staging or _free_staging()
         self._download(staging[0], address, size)
         self._staging = staging
         return staging[1][:size]
+
+    def host_flag(self) -> tuple[Pointer, memoryview]:
+        """Return a zero that kernels can set and the host can read without a copy. Wait before the block ends."""
+        address, memory = self._staging = self._staging or _free_staging()
+        memory = memory.cast("B")[:8].cast("q")
+        memory[0] = 0
+        return Pointer(address, np.dtype(np.int64)), memory
 
     def _download(self, target: int, source: int, size: int) -> None:
         self.require_uncaptured("waits for the GPU")

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from visionops.cpu import backend as cpu_backend
 from visionops.ops.dispatch import tracing
-from visionops.ops.dispatch.views import View
+from visionops.ops.dispatch.views import Order, View, in_order, inverse, ordered_strides
 from visionops.structures.device_memory import LEGACY_STREAM, DeviceView, Stream, contiguous_strides
 from visionops.support import dtypes
 from visionops.support.dtypes import BFLOAT16, DType
@@ -50,27 +50,31 @@ class Operand:
         """The device, in words."""
         return f"GPU {self.view.stream.device}" if self.on_gpu else "the host"
 
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> "Operand":
-        """Allocate a contiguous array of this one's kind, on its device and stream."""
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = None) -> "Operand":
+        """Allocate a dense array of this one's kind, on its device and stream."""
         kind = np.dtype(dtype)
         if kind.names and self.library != "torch":
             raise TypeError(f"only torch has bfloat16, but the result would be a {self.library} array")
         if self.library == "numpy":
-            array = np.empty(shape, kind)
+            array = np.empty(in_order(shape, order), kind).transpose(inverse(order)) if order else np.empty(shape, kind)
             return Operand(array, array, "numpy")
+        strides = ordered_strides(shape, kind.itemsize, order)
         if self.library == "torch":
-            made = self.array.new_empty(shape, dtype=_to_torch(kind))
+            if order:
+                made = self.array.new_empty_strided(shape, ordered_strides(shape, 1, order), dtype=_to_torch(kind))
+            else:
+                made = self.array.new_empty(shape, dtype=_to_torch(kind))
             if not self.on_gpu:
                 return Operand(made, _host_view(made, kind), "torch")
             address = made.data_ptr()
         elif self.library == "cupy":
             with self.array.device:
-                made = sys.modules["cupy"].empty(shape, kind)
-            address = made.data.ptr
+                made = sys.modules["cupy"].empty(in_order(shape, order), kind)
+            made, address = made.transpose(inverse(order)) if order else made, made.data.ptr
         else:
-            made = cuda_module("runtime.arrays").new_array(shape, kind, self.view.stream, self.array)
+            made = cuda_module("runtime.arrays").new_array(shape, strides, kind, self.view.stream, self.array)
             address = made.__cuda_array_interface__["data"][0]
-        view = _view((address, shape, contiguous_strides(shape, kind.itemsize), kind, self.view.stream))
+        view = _view((address, shape, strides, kind, self.view.stream))
         return Operand(made, view, self.library)
 
     def mark_written(self) -> None:
@@ -90,7 +94,8 @@ class _Borrowed(Operand):
 
     def __del__(self) -> None:
         # However its call ended, all of that call's work is queued by now.
-        cuda_module("runtime.holding").hold(self.owner, self.view.stream)
+        if not sys.is_finalizing():
+            cuda_module("runtime.holding").hold(self.owner, self.view.stream)
 
 
 def read_dtype(dtype: Any, name: str) -> DType:

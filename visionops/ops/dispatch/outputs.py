@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from visionops.ops.dispatch.arrays import Operand, cuda_module, operand
-from visionops.ops.dispatch.views import View, is_contiguous
+from visionops.ops.dispatch.views import Order, View, is_contiguous, memory_order, permuted
 from visionops.structures.device_memory import DeviceView
 from visionops.support import dtypes
 
@@ -21,25 +21,31 @@ def produce(
     *,
     may_fail: bool = False,
     in_place: bool = False,
+    axes: Order = None,
 ) -> Any:
     """Return the result that `fill` writes to a contiguous view, which shares no memory with `source`.
 
     `may_fail` says that `fill` can raise part-way, in which case `out` is left as it was. `in_place` says that the
-    view may also be exactly that of `source`.
+    view may also be exactly that of `source`. A new result has its `axes` in that order in memory, and `fill` gets them
+    in that order.
     """
     if out is None:
-        result = source.empty(shape, dtype)
+        result = source.empty(shape, dtype, axes)
         if 0 not in shape:
-            fill(result.view)
+            fill(permuted(result.view, axes))
         return result.array
 
-    if type(out) is np.ndarray and not (source.on_gpu or may_fail) and _is_ready(out, shape, dtype, source.view):
+    if (
+        type(out) is np.ndarray
+        and not (source.on_gpu or may_fail or axes)
+        and _is_ready(out, shape, dtype, source.view)
+    ):
         fill(out)
         return out
 
     target = source if in_place and out is source.array else operand(out, "out")
-    view, on_gpu = target.view, source.on_gpu
-    contiguous = is_contiguous(view)
+    view = given = permuted(target.view, axes)
+    contiguous, on_gpu = is_contiguous(view), source.on_gpu
     _check(source, target, shape, dtype, contiguous)
     if 0 in shape:
         return out
@@ -50,12 +56,20 @@ def produce(
     if contiguous and not may_fail and ((in_place and _same(source, target)) or not _overlap(source, view)):
         fill(view)
     else:
-        staged = source.empty(shape, dtype)
+        staged = source.empty(view.shape, dtype)
         fill(staged.view)
         source.backend.copy(staged.view, view)
-    if view is not target.view:
+    if view is not given:
         order(view.stream, target.view.stream)
     return out
+
+
+def result_order(like: Operand, out: Any) -> Order:
+    """Return the order in memory of the axes of `out`, or else of a new result that keeps the layout of `like`."""
+    if out is None or out is like.array:
+        return memory_order(like.view)
+    view = out if type(out) is np.ndarray else operand(out, "out").view
+    return memory_order(view) if view.ndim == like.view.ndim else None
 
 
 def _is_ready(out: np.ndarray, shape: tuple[int, ...], dtype: Any, source: np.ndarray) -> bool:

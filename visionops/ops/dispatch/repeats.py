@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from visionops.ops.dispatch.arrays import Operand, cuda_module, operand
+from visionops.ops.dispatch.views import memory_order
 from visionops.structures.device_memory import VECTOR_BYTES, DeviceView
 
 _Layout = tuple[Any, ...]  # a `DeviceView` without its address
@@ -24,7 +25,7 @@ def _replay(source: _Layout, target: _Layout, *key: Any) -> tuple[Any, int, int]
 
 @functools.lru_cache(maxsize=256)
 def _result(*key: Any) -> list[Any]:
-    """The shape and dtype that like calls give, once one has returned."""
+    """The shape, dtype and order of axes that like calls give, once one has returned."""
     return []
 
 
@@ -62,7 +63,7 @@ def repeated(primitive: Callable[..., Any], source: Operand, out: Any, *settings
     else:
         result = primitive(source, None, *settings)
         made = operand(result, "out").view
-        known[:] = made.shape, made.dtype
+        known[:] = made.shape, made.dtype, memory_order(made)
         return result
 
     if not (target.on_gpu and target.writable):

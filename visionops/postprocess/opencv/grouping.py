@@ -3,7 +3,7 @@
 import numpy as np
 
 from visionops.cpu.runtime.kernels import Array, In, Out, helper, routine
-from visionops.postprocess.sorting import room_to_sort, sort
+from visionops.cpu.sorting import room_to_sort, sort
 
 EPSILON = 0.2
 _BAND_BITS = 48  # of a key, below its class

@@ -33,7 +33,7 @@ class Stepper:
         """Learn from `samples` in a new light, at a `share` of the full learning rate."""
         device, images = self._network.device, relight(samples.images, rng)
         table = on_device(_in_rows(samples.regions, self._regions, len(images), rng), device)
-        inputs = (*network_inputs(images), table, torch.full((), share, device=device))
+        inputs: tuple[Any, ...] = (*network_inputs(images), table, torch.full((), share, device=device))
         if samples.features is not None:
             inputs += (samples.features.permute(0, 2, 3, 1),)
         self._taken += 1

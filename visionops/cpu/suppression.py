@@ -3,7 +3,9 @@
 import numpy as np
 
 from visionops.cpu.runtime.kernels import Array, In, Out, helper, routine
-from visionops.postprocess.sorting import ITEM, KEY, falling, room_to_sort, sort
+from visionops.cpu.sorting import ITEM, KEY, falling, room_to_sort, sort
+from visionops.scalar.overlaps import Box, overlaps
+from visionops.structures.heads import KeptBoxes
 
 _MOST_CELLS = 512  # along one axis
 _ENTRY_FIELDS, _GRID_FIELDS = 3, 7
@@ -11,18 +13,35 @@ _BOX, _CLASS, _NEXT = range(_ENTRY_FIELDS)  # the last is the cell's next entry
 # A grid's corner, its cells a pixel, its size, and where its image's boxes end.
 _LEFT, _TOP, _ACROSS, _DOWN, _ROWS, _COLUMNS, _STOP = range(_GRID_FIELDS)
 _NO_CLASSES = np.empty(0, np.int32)
-_Box = tuple[float, float, float, float]
+
+_overlaps = helper(overlaps)
+
+
+def nms(boxes: Array, scores: Array, class_ids: Array, overlap: float, by_union: bool) -> KeptBoxes | None:
+    """Suppress the float32 boxes of one image. None says that a box is not proper, or that a score is NaN."""
+    if not (np.isfinite(boxes).all() and (boxes[:, 2:] >= boxes[:, :2]).all()) or np.isnan(scores).any():
+        return None
+    return kept_of(KeptBoxes(np.zeros(len(boxes), np.int64), boxes, scores, class_ids), overlap, by_union)
+
+
+def kept_of(found: KeptBoxes, overlap: float, by_union: bool) -> KeptBoxes:
+    """Return what `suppress` keeps of all boxes that were `found`."""
+    kept = suppress(*found, overlap, by_union)
+    return KeptBoxes._make(values.take(kept, 0) for values in found)
 
 
 def suppress(images: Array, boxes: Array, scores: Array, class_ids: Array, overlap: float, by_union: bool) -> Array:
     """Return the boxes that no better kept box of their image and class overlaps by more than `overlap`.
 
-    The result is their indices, by image and best first. All arrays are contiguous, and the floats are float64.
+    The result is their indices, by image and best first.
     """
-    return _greedy(images, boxes, scores, class_ids, overlap, by_union, False)[2]
+    boxes, scores = np.ascontiguousarray(boxes, np.float64), np.ascontiguousarray(scores, np.float64)
+    return _greedy(
+        np.ascontiguousarray(images, np.int64), boxes, scores, np.ascontiguousarray(class_ids), overlap, by_union, False
+    )[2]
 
 
-def nms(images: Array, boxes: Array, scores: Array, overlap: float) -> Array:
+def survivors(images: Array, boxes: Array, scores: Array, overlap: float) -> Array:
     """Return the last result of `leaders` alone, which is quicker: the search stops at a box's first rival."""
     return _greedy(images, boxes, scores, None, overlap, True, False)[2]
 
@@ -55,7 +74,7 @@ def _greedy(
 
 
 @helper
-def _box_at(boxes: Array, i: int) -> _Box:
+def _box_at(boxes: Array, i: int) -> Box:
     return boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
 
 
@@ -98,13 +117,6 @@ def _rank(images: In, given: In, scores: In, snap: bool, ranks: Out, boxes: Out,
         grid[_ROWS], grid[_COLUMNS], grid[_STOP] = rows, columns, stop
         count, cells, most, start = count + 1, max(cells, rows * columns), max(most, entries), stop
     return cells, most
-
-
-@helper
-def _overlaps(a: _Box, b: _Box, overlap: float, by_union: bool) -> bool:
-    width, height = max(min(a[2], b[2]) - max(a[0], b[0]), 0.0), max(min(a[3], b[3]) - max(a[1], b[1]), 0.0)
-    first, second = (a[2] - a[0]) * (a[3] - a[1]), (b[2] - b[0]) * (b[3] - b[1])
-    return width * height > overlap * (first + second - width * height if by_union else min(first, second))
 
 
 @routine
