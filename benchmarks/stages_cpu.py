@@ -14,7 +14,7 @@ from visionops.cpu import sampling
 from visionops.cpu.hog import fixed_point, gradient, histogram
 from visionops.cpu.hog.ring import fill_row
 from visionops.cpu.runtime.access import after, viewed
-from visionops.cpu.runtime.simd import LANES
+from visionops.cpu.runtime.simd import LANES, WIDE
 from visionops.cpu.runtime.threads import limited_to
 from visionops.geometry.scan_plan import Sampling
 from visionops.scalar import borders, resampling
@@ -27,9 +27,9 @@ RESAMPLE, GRADIENT, VOTES, DOWN, ACROSS = range(5)
 @numba.njit(_nrt=False, error_model="numpy")
 def _stages(last, pixels, rule, geometry, weights, floats, integers):
     """Run the stages up to `last` as the kernel does, on every row of a tile."""
-    line, tap_weights, ring, gradients = floats[0], floats[1], after(floats[2], 7), floats[3]
+    line, tap_weights, ring, gradients = floats[0], floats[1], after(floats[2], 15), floats[3]
     votes, sums, spread, cells = floats[4], floats[5], floats[6], floats[7]
-    width, slots, fours = COLUMNS + LANES, viewed(integers[1], np.uint16), viewed(integers[1], np.int64)
+    width, slots, fours = COLUMNS + WIDE, viewed(integers[1], np.uint16), viewed(integers[1], np.int64)
     columns = sampling.plan_columns(integers[0], tap_weights, -1, width, 1920, LEVEL[1], 3, rule)
     fixed_point.pair_weights(columns)
     for y in range(ROWS):
@@ -40,7 +40,7 @@ def _stages(last, pixels, rule, geometry, weights, floats, integers):
         if last >= VOTES:
             gradient.split_votes(gradients, COLUMNS, geometry, after(votes, 2 * at), after(slots, at))
         for left in range(0, COLUMNS if last >= DOWN and y % 8 == 7 else 0, 64):
-            histogram.vote_down(votes, fours, COLUMNS, 8, min(left, COLUMNS - 72), 72, weights.down, 40, sums)
+            histogram.vote_down(votes, fours, COLUMNS, 8, left, LANES, weights.down, geometry.column_pitch, sums)
             for cell in range(2 if last >= ACROSS else 0):
                 histogram.spread_across(sums, geometry, weights, cell, LANES, spread)
                 histogram.add_to_cells(spread, geometry, (72 * cell, 72 * cell + 144, 288, 432), cells)

@@ -1,7 +1,7 @@
 """Window scores on the CPU.
 
-A vector's lanes are the rows of a window: one block value, times its weight in each of sixteen rows, feeds the
-sixteen windows stacked above it. Blocks are therefore read in their public layout, at any stride.
+A vector's lanes are eight rows of a window, twice over: two neighbouring block values, times their weights in each of
+those rows, feed the eight windows stacked above them. Blocks are therefore read in their public layout, at any stride.
 """
 
 import functools
@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from visionops.cpu.runtime.access import LINE_BYTES, aligned, item, load, load_wide, prefetch, store
+from visionops.cpu.runtime.access import LINE_BYTES, aligned, item, load, load_like, load_wide, loader, prefetch, store
 from visionops.cpu.runtime.kernels import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
-from visionops.cpu.runtime.simd import LANES, WIDE, Vec, fma, halves, lane_numbers, select, splat
+from visionops.cpu.runtime.lanes import repeat_pair
+from visionops.cpu.runtime.simd import LANES, WIDE, Vec, filled, fma, has_avx512, lane_numbers, pair_sums, select, split
 from visionops.geometry import scan_plan
 from visionops.geometry.scan_plan import Chunk, ScanPlan, WindowGrid, Windows
 from visionops.structures.heads import WindowHead
@@ -21,8 +22,11 @@ from visionops.structures.model import Model
 window_grid_at = helper(scan_plan.window_grid_at)
 owner = helper(scan_plan.owner)
 
-_SIDE = 6  # windows side by side: twelve sums, two weights and a value fill AVX2's sixteen registers
-_ZEROS = np.zeros(WIDE, np.float32)
+_load_twice_wide = loader(2 * WIDE)
+
+_SIDE = 6  # windows side by side: their sums, the weights and a pair of values fill AVX2's sixteen registers
+_MOST_PARTS = 2 if has_avx512() else 1  # sets of eight rows at once
+_ZEROS = np.zeros(2 * WIDE, np.float32)
 _Six = tuple[int, int, int, int, int, int]
 
 
@@ -109,14 +113,15 @@ def _tasks(windows: Windows) -> tuple[Array, int]:
 
 @functools.lru_cache(maxsize=64)
 def _packed_weights(model: Model) -> Array:
-    """Order the weights by eight rows, column, value and lane. Lanes run from the lowest row upward.
+    """Order the weights by eight rows, column, pair of values and lane. Lanes run from the lowest row upward.
 
-    Each eight are followed by those of the next eight rows, so that one wide load gives sixteen.
+    Each eight rows are followed by the next eight, so that one load can give sixteen. A last, odd value is read twice.
     """
     rows, columns, length = model.weights.shape
-    padded = np.pad(model.weights, ((0, -rows % LANES), (0, 0), (0, 0)))
-    ordered = padded.reshape(-1, LANES, columns, length)[:, ::-1].transpose(0, 2, 3, 1)
-    ordered = np.concatenate([ordered, np.roll(ordered, -1, axis=0)], axis=3)
+    padded = np.pad(model.weights, ((0, -rows % LANES), (0, 0), (0, length % 2)), "edge")
+    padded[..., length - length % 2 :] /= 2
+    ordered = padded.reshape(-1, LANES, columns, -(-length // 2), 2)[:, ::-1].transpose(0, 2, 3, 1, 4)
+    ordered = np.concatenate([ordered, np.roll(ordered, -1, axis=0)][:_MOST_PARTS], axis=3)
     weights = aligned(ordered.size)
     weights[:] = ordered.ravel()
     return weights
@@ -164,11 +169,13 @@ def _score_columns(
                 prefetch(blocks, i + job.dilation_rows * grid.row_pitch * job.length)
             part = max(row - stacked + 1, 0) // LANES
             end = min(row, job.rows - 1) // LANES
-            while part < end:
-                _sixteen_rows(blocks, six, weights, part, job, sums, lead + row)
-                part += 2
-            if part == end:
-                _eight_rows(blocks, six, weights, part, job, sums, lead + row)
+            while part <= end:
+                if _MOST_PARTS == 2 and part < end:
+                    _add_rows(blocks, six, weights, part, job, sums, lead + row, _load_twice_wide(_ZEROS, 0))
+                    part += 2
+                else:
+                    _add_rows(blocks, six, weights, part, job, sums, lead + row, load_wide(_ZEROS, 0))
+                    part += 1
 
         for position in range(stacked):
             row, between = divmod(phase + position * job.dilation_rows, job.step_rows)
@@ -179,61 +186,39 @@ def _score_columns(
 
 
 @helper
-def _deposit(totals: tuple[Vec, ...], part: int, job: _Job, sums: Array, row: int) -> None:
-    """Add what a row of blocks gives each window through eight rows of the weights."""
-    # Padding rows are masked out, because zero times an infinite or NaN block is not zero.
-    real = lane_numbers() >= np.float32((part + 1) * LANES - job.rows)
+def _add_rows(blocks: Array, six: _Six, weights: Array, part: int, job: _Job, sums: Array, row: int, zero: Vec) -> None:
+    """Add what a row of blocks gives each window, through as many rows of the weights as `zero` has pairs of lanes."""
+    totals, step = (zero, zero, zero, zero, zero, zero), _MOST_PARTS * WIDE
+    at = part * job.columns * (job.length + 1 >> 1) * step
+    for column in range(job.columns):
+        start = column * job.dilation_columns * job.length
+        for i in range(start, start + job.length - 1, 2):
+            totals, at = _added(totals, blocks, six, i, 2, load_like(weights, at, zero)), at + step
+        if job.length & 1:
+            totals, at = _added(totals, blocks, six, start + job.length - 1, 1, load_like(weights, at, zero)), at + step
     at = row - (part + 1) * LANES + 1
     for total in totals:
-        store(sums, at, load(sums, at) + select(real, total, 0.0))
+        eights = split(pair_sums(total))
+        for k in range(len(eights)):
+            # Padding rows are masked out, since they would let in blocks from below the window.
+            real = lane_numbers() >= np.float32((part + k + 1) * LANES - job.rows)
+            store(sums, at - k * LANES, load(sums, at - k * LANES) + select(real, eights[k], 0.0))
         at += job.height
 
 
 @helper
-def _sixteen_rows(blocks: Array, six: _Six, weights: Array, part: int, job: _Job, sums: Array, row: int) -> None:
-    zero = load_wide(_ZEROS, 0)
-    totals, at = (zero, zero, zero, zero, zero, zero), part * job.columns * job.length * WIDE
-    for column in range(job.columns):
-        start = column * job.dilation_columns * job.length
-        for i in range(start, start + job.length):
-            totals = _added(totals, blocks, six, i, load_wide(weights, at))
-            at += WIDE
-    a, b, c = halves(totals[0]), halves(totals[1]), halves(totals[2])
-    d, e, f = halves(totals[3]), halves(totals[4]), halves(totals[5])
-    for k in range(2):
-        _deposit((a[k], b[k], c[k], d[k], e[k], f[k]), part + k, job, sums, row)
-
-
-@helper
-def _eight_rows(blocks: Array, six: _Six, weights: Array, part: int, job: _Job, sums: Array, row: int) -> None:
-    even = odd = _no_sums()  # six sums alone would each wait for their last step
-    at = part * job.columns * job.length * WIDE
-    for column in range(job.columns):
-        start = column * job.dilation_columns * job.length
-        for i in range(start, start + job.length - 1, 2):
-            even = _added(even, blocks, six, i, load(weights, at))
-            odd = _added(odd, blocks, six, i + 1, load(weights, at + WIDE))
-            at += 2 * WIDE
-        if job.length & 1:
-            even = _added(even, blocks, six, start + job.length - 1, load(weights, at))
-            at += WIDE
-    _deposit(even, part, job, sums, row)
-    _deposit(odd, part, job, sums, row)
-
-
-@helper
-def _no_sums() -> tuple[Vec, ...]:
-    zero = splat(np.float32(0))
-    return zero, zero, zero, zero, zero, zero
-
-
-@helper
-def _added(totals: tuple[Vec, ...], blocks: Array, six: _Six, i: int, weight: Vec) -> tuple[Vec, ...]:
+def _added(totals: tuple[Vec, ...], blocks: Array, six: _Six, i: int, count: int, weight: Vec) -> tuple[Vec, ...]:
+    """Each window's `count` values, two or one, fill a vector in turn."""
     return (
-        fma(item(blocks, six[0] + i), weight, totals[0]),
-        fma(item(blocks, six[1] + i), weight, totals[1]),
-        fma(item(blocks, six[2] + i), weight, totals[2]),
-        fma(item(blocks, six[3] + i), weight, totals[3]),
-        fma(item(blocks, six[4] + i), weight, totals[4]),
-        fma(item(blocks, six[5] + i), weight, totals[5]),
+        fma(_repeated(blocks, six[0] + i, count, weight), weight, totals[0]),
+        fma(_repeated(blocks, six[1] + i, count, weight), weight, totals[1]),
+        fma(_repeated(blocks, six[2] + i, count, weight), weight, totals[2]),
+        fma(_repeated(blocks, six[3] + i, count, weight), weight, totals[3]),
+        fma(_repeated(blocks, six[4] + i, count, weight), weight, totals[4]),
+        fma(_repeated(blocks, six[5] + i, count, weight), weight, totals[5]),
     )
+
+
+@helper
+def _repeated(blocks: Array, at: int, count: int, like: Vec) -> Vec:
+    return repeat_pair(blocks, at, like) if count == 2 else filled(like, item(blocks, at))

@@ -13,7 +13,7 @@ from visionops.cpu.hog import fixed_point, gradient, histogram
 from visionops.cpu.hog.histogram import TARGETS, BlockGeometry, Weights
 from visionops.cpu.hog.ring import fill_row
 from visionops.cpu.pixels import to_pixels
-from visionops.cpu.runtime.access import after, items_to_line, prefetch_to_write, viewed
+from visionops.cpu.runtime.access import after, item, items_to_line, load_wide, prefetch_to_write, store, viewed
 from visionops.cpu.runtime.kernels import Array, In, Out, helper, kernel, next_task, next_worker, scratch
 from visionops.cpu.runtime.simd import LANES, WIDE
 from visionops.cpu.runtime.threads import worker_count
@@ -90,12 +90,12 @@ def _prepare(grid: Grid, images: int, channels: int, threads: int) -> tuple[int,
     starts = np.append(0, np.cumsum(-(-tiles.columns // subtile_columns) * -(-tiles.rows // subtile_rows)))
 
     span = (min(subtile_columns, int(np.max(tiles.columns))) - 1) * geometry.stride_columns + geometry.block_columns
-    width = span + WIDE + LANES
+    width = span + 2 * WIDE
     taps = sampling.table_length(width, grid.image_shape[1], int(np.min(tiles.level_columns)))
     sizes = (
         sampling.line_length(grid.image_shape[1], channels),
         taps,
-        3 * channels * width + LANES,
+        3 * channels * width + 2 * WIDE,
         3 * width,
         2 * geometry.band_rows * width,
         (min((LANES - 1) * geometry.stride_columns + geometry.block_columns, span) + LANES) * geometry.column_pitch,
@@ -181,7 +181,7 @@ def _describe_subtiles(
 ) -> None:
     line, tap_weights = floats[: room.line], floats[room.line : room.tap_weights]
     # A plane starts with the column before the subtile, so this aligns the subtile's own.
-    ring, gradients = floats[room.tap_weights + LANES - 1 : room.ring], floats[room.ring : room.gradients]
+    ring, gradients = floats[room.tap_weights + WIDE - 1 : room.ring], floats[room.ring : room.gradients]
     votes, sums = floats[room.gradients : room.votes], floats[room.votes : room.sums]
     spread, partial = floats[room.sums : room.spread], floats[room.spread : room.partial]
     slots, fours = viewed(integers[: room.slots], np.uint16), viewed(integers[: room.slots], np.int64)
@@ -194,7 +194,8 @@ def _describe_subtiles(
         index = owner(starts, 1, len(starts) - 1, number, 0)
         tile = tile_at(tiles, index)
         subtile = _subtile_at(tile, image, number - starts[index], job, geometry)
-        width = subtile.pixels + LANES  # with a neighbour on each side
+        span = (subtile.columns - 1) * geometry.stride_columns + geometry.block_columns
+        width = (span + 2 + WIDE - 1) // WIDE * WIDE  # with a neighbour on each side
         columns = sampling.plan_columns(
             tap_offsets, tap_weights, subtile.left - 1, width, job.columns, tile.level_columns, job.channels, rule
         )
@@ -297,10 +298,16 @@ def _accumulate(
 ) -> None:
     """Add a band's votes to eight columns of unfinished blocks."""
     some = min(LANES, subtile.columns - block)
-    left, span = block * geometry.stride_columns, (some - 1) * geometry.stride_columns + geometry.block_columns
+    stride, eight = geometry.stride_columns, LANES * geometry.column_pitch
+    # The last columns of the blocks before are the first of these, unless another group's sums have replaced them.
+    carried = max(geometry.block_columns - stride + LANES - 1, 0) // LANES if block and geometry.groups == 1 else 0
+    for at in range(0, carried * eight, WIDE):
+        store(sums, at, load_wide(sums, stride * eight + at))
+    left = block * stride + carried * LANES
+    eights, own = ((some - 1) * stride + geometry.block_columns + LANES - 1) // LANES - carried, sums[carried * eight :]
     for group in range(geometry.groups):
-        down = weights.down[group * geometry.band_rows * LANES :]
-        histogram.vote_down(votes, slots, subtile.pixels, rows, left, span, down, geometry.column_pitch, sums)
+        down = after(weights.down, group * geometry.band_rows * LANES)
+        histogram.vote_down(votes, slots, subtile.pixels, rows, left, eights, down, geometry.column_pitch, own)
         a = _cell_row(weights, group * TARGETS, band, subtile.rows, block, job, geometry)
         b = _cell_row(weights, group * TARGETS + 1, band, subtile.rows, block, job, geometry)
         c = _cell_row(weights, group * TARGETS + 2, band, subtile.rows, block, job, geometry)
@@ -327,8 +334,10 @@ def _cell_row(
     weights: Weights, target: int, band: int, rows: int, block: int, job: _Job, geometry: BlockGeometry
 ) -> int:
     """Return where a target's cells start among the unfinished blocks; a spare set takes those of no block."""
-    back, cell_row = weights.targets[2 * target], weights.targets[2 * target + 1]
+    back, cell_row = item(weights.targets, 2 * target), item(weights.targets, 2 * target + 1)
     if back < 0 or not 0 <= band - back < rows:
         return geometry.depth * job.subtile_columns * geometry.length
-    start = ((band - back) % geometry.depth * job.subtile_columns + block) * geometry.length
+    start = (
+        np.int64(np.uint32(band - back) % np.uint32(geometry.depth)) * job.subtile_columns + block
+    ) * geometry.length
     return start + cell_row * geometry.cell_columns * geometry.bins * LANES

@@ -14,12 +14,12 @@ from numba.extending import intrinsic
 from visionops.cpu.runtime.access import item, prefetch, read, store
 from visionops.cpu.runtime.kernels import Array, helper
 from visionops.cpu.runtime.lanes import listed, transpose
-from visionops.cpu.runtime.simd import LANES, Vector, shuffle
+from visionops.cpu.runtime.simd import WIDE, Vector, shuffle
 from visionops.cpu.sampling import Columns
 from visionops.scalar import resampling
 
 _ONE, _MIDDLE = 256, 32768
-_PAIRS, _HALVES = ir.VectorType(ir.IntType(32), LANES), ir.VectorType(ir.IntType(16), 2 * LANES)
+_PAIRS, _HALVES = ir.VectorType(ir.IntType(32), WIDE), ir.VectorType(ir.IntType(16), 2 * WIDE)
 
 
 @helper
@@ -47,46 +47,47 @@ def blend_rows(
 
 def _weighed(builder: Any, pairs: Any, weights: Any) -> Any:
     """Return each pair's weighted sum as a whole grey level."""
-    wide = ir.VectorType(ir.IntType(32), 2 * LANES)
+    wide = ir.VectorType(ir.IntType(32), 2 * WIDE)
     products = builder.mul(*(builder.sext(builder.bitcast(values, _HALVES), wide) for values in (pairs, weights)))
-    total = builder.add(*(shuffle(builder, products, products, list(range(half, 2 * LANES, 2))) for half in (0, 1)))
-    level = builder.lshr(builder.add(total, _PAIRS([_MIDDLE * _ONE + _ONE * _ONE // 2] * LANES)), _PAIRS([16] * LANES))
-    return builder.sitofp(level, ir.VectorType(ir.FloatType(), LANES))
+    total = builder.add(*(shuffle(builder, products, products, list(range(half, 2 * WIDE, 2))) for half in (0, 1)))
+    level = builder.lshr(builder.add(total, _PAIRS([_MIDDLE * _ONE + _ONE * _ONE // 2] * WIDE)), _PAIRS([16] * WIDE))
+    return builder.sitofp(level, ir.VectorType(ir.FloatType(), WIDE))
 
 
 @intrinsic
 def _colour(typing_context: Any, line: Any, table: Any, x: Any, weights_at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        places = listed(context, builder, table, values[1], values[2])
-        both = [read(context, builder, line, values[0], place, LANES) for place in places]
-        order = [half + place for half in (0, LANES) for place in (0, 3, 1, 4, 2, 5, 6, 7)]  # a channel's taps adjoin
-        rows = [builder.bitcast(shuffle(builder, both[i], both[i + 4], order), _PAIRS) for i in range(4)]
-        weights = read(context, builder, table, values[1], values[3], LANES)
+        places = listed(context, builder, table, values[1], values[2], WIDE)
+        both = [read(context, builder, line, values[0], place, 8) for place in places]
+        order = [first + place for first in range(0, 2 * WIDE, 8) for place in (0, 3, 1, 4, 2, 5, 6, 7)]  # taps adjoin
+        halves = [shuffle(builder, both[i], both[i + 4], list(range(16))) for i in (0, 1, 2, 3, 8, 9, 10, 11)]
+        rows = [builder.bitcast(shuffle(builder, halves[i], halves[i + 4], order), _PAIRS) for i in range(4)]
+        weights = read(context, builder, table, values[1], values[3], WIDE)
         planes = [_weighed(builder, pairs, weights) for pairs in transpose(builder, rows)[:3]]
         return context.make_tuple(builder, signature.return_type, planes)
 
-    return types.UniTuple(Vector(types.float32), 3)(line, table, types.intp, types.intp), generate
+    return types.UniTuple(Vector(types.float32, WIDE), 3)(line, table, types.intp, types.intp), generate
 
 
 @intrinsic
 def _grey(typing_context: Any, line: Any, table: Any, x: Any, weights_at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = _PAIRS(ir.Undefined)
-        for lane, place in enumerate(listed(context, builder, table, values[1], values[2])):
+        for lane, place in enumerate(listed(context, builder, table, values[1], values[2], WIDE)):
             pair = builder.bitcast(read(context, builder, line, values[0], place, 2), _PAIRS.element)
             pairs = builder.insert_element(pairs, pair, _PAIRS.element(lane))
-        return _weighed(builder, pairs, read(context, builder, table, values[1], values[3], LANES))
+        return _weighed(builder, pairs, read(context, builder, table, values[1], values[3], WIDE))
 
-    return Vector(types.float32)(line, table, types.intp, types.intp), generate
+    return Vector(types.float32, WIDE)(line, table, types.intp, types.intp), generate
 
 
 @helper
 def blend_colour(line: Array, columns: Columns, x: int) -> tuple[Any, Any, Any]:
-    """Return the three channels of eight output pixels from `x` on."""
+    """Return the three channels of sixteen output pixels from `x` on."""
     return _colour(line, columns.offsets, x, columns.width + x)
 
 
 @helper
 def blend_grey(line: Array, columns: Columns, x: int) -> Any:
-    """Return eight output pixels from `x` on."""
+    """Return sixteen output pixels from `x` on."""
     return _grey(line, columns.offsets, x, columns.width + x)

@@ -11,15 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from visionops.cpu.runtime.access import after, item, load, store
+from visionops.cpu.runtime.access import after, item, load, loader, store
 from visionops.cpu.runtime.kernels import Array, helper, keep_apart
 from visionops.cpu.runtime.lanes import load4, store4
-from visionops.cpu.runtime.simd import LANES, Vec, fma, minimum, splat, splat_halves, sqrt
+from visionops.cpu.runtime.simd import LANES, WIDE, Vec, filled, fma, has_avx512, minimum, splat, splat_halves, sqrt
 from visionops.scalar import norms, orientation
 from visionops.structures.spec import NORMS, HogSpec
 
 TARGETS = 4
-_RUN = 5 * LANES  # what `spread_across` holds in registers: nine bins and the wrapped one
+# What `spread_across` holds in registers: nine bins and the wrapped one, in whole registers.
+_HEAD, _TAIL = 2 * WIDE, WIDE if has_avx512() else LANES
+_RUN = _HEAD + _TAIL
+_load_head, _load_tail = loader(_HEAD), loader(_TAIL)
 
 
 class BlockGeometry(NamedTuple):
@@ -96,11 +99,10 @@ def clear(array: Array, start: int, count: int) -> None:
 
 @helper
 def vote_down(
-    votes: Array, slots: Array, width: int, rows: int, left: int, span: int, down: Array, pitch: int, sums: Array
+    votes: Array, slots: Array, width: int, rows: int, left: int, eights: int, down: Array, pitch: int, sums: Array
 ) -> None:
-    """Sum `rows` rows of votes into `span` columns from `left` on, for one group of targets."""
+    """Sum `rows` rows of votes into so many `eights` of columns from `left` on, for one group of targets."""
     keep_apart()
-    eights = -(-span // LANES)
     clear(sums, 0, eights * LANES * pitch)
     for row in range(rows):
         weights, start = load(down, row * LANES), (row * width + left) >> 2
@@ -129,14 +131,14 @@ def spread_across(sums: Array, geometry: BlockGeometry, weights: Weights, cell: 
     pitch, step = geometry.column_pitch, geometry.stride_columns * geometry.column_pitch
     first, last = item(weights.reach, 2 * cell), item(weights.reach, 2 * cell + 1)
     across = after(weights.across, cell * geometry.block_columns)
-    zero = splat(np.float32(0))
+    zeros = filled(_load_head(sums, 0), np.float32(0)), filled(_load_tail(sums, 0), np.float32(0))
     for block in range(0, blocks, 2):  # two at a time, or each sum would wait for its last step
         other = min(block + 1, blocks - 1)
         for part in range(0, pitch, _RUN):
             at, apart = block * step + first * pitch + part, (other - block) * step
-            mine = others = (zero, zero, zero, zero, zero)
+            mine = others = zeros
             for pixel in range(first, last):
-                weight = splat(item(across, pixel))
+                weight = item(across, pixel)
                 mine, others = _run_added(mine, weight, sums, at), _run_added(others, weight, sums, at + apart)
                 at += pitch
             _store_run(out, block * pitch + part, mine)
@@ -144,20 +146,14 @@ def spread_across(sums: Array, geometry: BlockGeometry, weights: Weights, cell: 
 
 
 @helper
-def _run_added(totals: tuple[Vec, ...], weight: Vec, sums: Array, at: int) -> tuple[Vec, ...]:
-    return (
-        fma(weight, load(sums, at), totals[0]),
-        fma(weight, load(sums, at + LANES), totals[1]),
-        fma(weight, load(sums, at + 2 * LANES), totals[2]),
-        fma(weight, load(sums, at + 3 * LANES), totals[3]),
-        fma(weight, load(sums, at + 4 * LANES), totals[4]),
-    )
+def _run_added(totals: tuple[Vec, Vec], weight: float, sums: Array, at: int) -> tuple[Vec, Vec]:
+    return fma(weight, _load_head(sums, at), totals[0]), fma(weight, _load_tail(sums, at + _HEAD), totals[1])
 
 
 @helper
-def _store_run(out: Array, at: int, totals: tuple[Vec, ...]) -> None:
-    for part in range(len(totals)):
-        store(out, at + part * LANES, totals[part])
+def _store_run(out: Array, at: int, totals: tuple[Vec, Vec]) -> None:
+    store(out, at, totals[0])
+    store(out, at + _HEAD, totals[1])
 
 
 @helper

@@ -14,9 +14,17 @@ _INT32 = ir.IntType(32)
 
 
 def transpose(builder: Any, rows: list[Any]) -> list[Any]:
-    """Transpose the 4x4 matrix in each half of four vectors."""
-    low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
-    front, back = [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]
+    """Transpose the 4x4 matrix in each four lanes of four vectors."""
+    lanes = rows[0].type.count
+    low, high, front, back = (
+        [first + place for first in range(0, lanes, 4) for place in order]
+        for order in (
+            (0, lanes, 1, lanes + 1),
+            (2, lanes + 2, 3, lanes + 3),
+            (0, 1, lanes, lanes + 1),
+            (2, 3, lanes + 2, lanes + 3),
+        )
+    )
     mixed = [[shuffle(builder, a, b, order) for a, b in (rows[:2], rows[2:])] for order in (low, high)]
     return [shuffle(builder, a, b, order) for a, b in mixed for order in (front, back)]
 
@@ -27,8 +35,8 @@ def _gather_quads(context: Any, builder: Any, signature: Any, array: Any, indice
     return context.make_tuple(builder, signature.return_type, transpose(builder, rows))
 
 
-def listed(context: Any, builder: Any, kind: Any, offsets: Any, start: Any) -> list[Any]:
-    places = [builder.add(start, start.type(lane)) for lane in range(LANES)]
+def listed(context: Any, builder: Any, kind: Any, offsets: Any, start: Any, lanes: int = LANES) -> list[Any]:
+    places = [builder.add(start, start.type(lane)) for lane in range(lanes)]
     return [builder.sext(read(context, builder, kind, offsets, place, 1), start.type) for place in places]
 
 
@@ -48,6 +56,20 @@ def gather(typing_context: Any, array: Any, base: Any, offsets: Any, start: Any)
         return convert(context, builder, vector, carried(array), real(array))
 
     return Vector(real(array))(array, types.intp, offsets, types.intp), generate
+
+
+@intrinsic
+def repeat_pair(typing_context: Any, array: Any, start: Any, like: Any) -> Any:
+    """Two float32 items from `start` on, in turn in the lanes of a vector of the type of `like`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # As one number, they are a single broadcast.
+        pair = builder.bitcast(
+            read(context, builder, array, values[0], values[1], 2), ir.VectorType(ir.DoubleType(), 1)
+        )
+        return builder.bitcast(shuffle(builder, pair, pair, [0] * (like.lanes // 2)), values[2].type)
+
+    return like(array, types.intp, like), generate
 
 
 @intrinsic

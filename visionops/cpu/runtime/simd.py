@@ -179,15 +179,39 @@ def zip_fours(typing_context: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def halves(typing_context: Any, vector: Any) -> Any:
-    """A vector's lower and upper lanes, as two vectors."""
-    count = vector.lanes // 2
+def filled(typing_context: Any, like: Any, value: Any) -> Any:
+    """A scalar in every lane of a vector of the type of `like`."""
+    return like(like, like.dtype), lambda context, builder, signature, values: _spread(builder, values[1], like.lanes)
+
+
+@intrinsic
+def split(typing_context: Any, vector: Any) -> Any:
+    """A vector's lanes, as vectors of eight."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        parts = [shuffle(builder, values[0], values[0], list(range(first, first + count))) for first in (0, count)]
+        orders = (list(range(first, first + LANES)) for first in range(0, vector.lanes, LANES))
+        parts = [shuffle(builder, values[0], values[0], order) for order in orders]
         return context.make_tuple(builder, signature.return_type, parts)
 
-    return types.UniTuple(Vector(vector.dtype, count), 2)(vector), generate
+    return types.UniTuple(Vector(vector.dtype), vector.lanes // LANES)(vector), generate
+
+
+@intrinsic
+def joined(typing_context: Any, a: Any, b: Any) -> Any:
+    """The lanes of `a` and then those of `b`."""
+    order, result = list(range(2 * a.lanes)), Vector(a.dtype, 2 * a.lanes)
+    return result(a, b), lambda context, builder, signature, values: shuffle(builder, values[0], values[1], order)
+
+
+@intrinsic
+def pair_sums(typing_context: Any, vector: Any) -> Any:
+    """The sum of each two neighbouring lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        orders = (list(range(first, vector.lanes, 2)) for first in (0, 1))
+        return builder.fadd(*(shuffle(builder, values[0], values[0], order) for order in orders))
+
+    return Vector(vector.dtype, vector.lanes // 2)(vector), generate
 
 
 @intrinsic
