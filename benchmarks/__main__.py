@@ -15,6 +15,7 @@ SUITES = (
     "busy",
     "scan_gpu",
     "stages_gpu",
+    "paths_gpu",
     "resources",
     "scaling",
     "files_cpu",
@@ -27,6 +28,8 @@ SUITES = (
     "dropins_gpu",
     "primitives_cpu",
     "primitives_gpu",
+    "sweep_cpu",
+    "sweep_gpu",
 )
 
 

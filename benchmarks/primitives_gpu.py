@@ -1,16 +1,13 @@
 """The array primitives on the GPU, beside torch, CuPy and JAX, and against the card's own copy bandwidth."""
 
-import math
 import os
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from benchmarks import cases
 from benchmarks.cases import Case, fill, minmax, pad, softmax, spread
 from benchmarks.report import cpu_name, gpu_name, require, setting, table
-from benchmarks.timing import Timing, interleaved, repeated
+from benchmarks.timing import Timing, interleaved, per_call, repeated
 
 MAPS, FRAMES = (64, 64, 224, 224), (32, 1080, 1920, 3)
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -35,18 +32,20 @@ AWKWARD = [
     pad(MAPS, 3, "reflect", "float16"),
     spread((3,), FRAMES),
 ]
-SAMPLE_MS = 40
+SAMPLE_MS = 10
 
 
-def _time(torch: Any, *calls: Any) -> list[Timing]:
-    """A sample is a run of calls with one wait at the end, so that queueing overlaps the work, as in a program."""
-
+def timed(torch: Any, *calls: Any) -> list[Timing]:
     def wait(result: Any) -> None:
         getattr(result, "block_until_ready", torch.cuda.synchronize)()
 
-    counts = [math.ceil(3 * SAMPLE_MS / interleaved(repeated(call, 3, wait), rounds=1)[0].median) for call in calls]
-    timings = interleaved(*(repeated(*run, wait) for run in zip(calls, counts, strict=True)), rounds=5)
-    return [Timing(*np.divide(*pair)) for pair in zip(timings, counts, strict=True)]
+    return per_call(*calls, wait=wait, sample_ms=SAMPLE_MS)
+
+
+def copy_bandwidth(torch: Any) -> float:
+    """Return the bytes that a large copy reads and writes in a millisecond."""
+    source = torch.rand(1 << 28, device="cuda")
+    return 2 * source.nbytes / timed(torch, partial(torch.empty_like(source).copy_, source))[0].median
 
 
 def _row(torch: Any, cupy: Any, jax: Any, bandwidth: float, case: Case) -> tuple[Any, ...]:
@@ -63,7 +62,7 @@ def _row(torch: Any, cupy: Any, jax: Any, bandwidth: float, case: Case) -> tuple
         peers["torch"] = partial(case.torch, torch, x)
     if case.name.startswith(("pad", "const")):  # CuPy's reductions take seconds on some of these shapes
         peers["cupy"] = partial(case.numpy, cupy, cupy.asarray(x))
-    ours, *others = _time(torch, partial(case.ours, x), *peers.values())
+    ours, *others = timed(torch, partial(case.ours, x), *peers.values())
     times = dict(zip(peers, others, strict=True))
     share = (x.nbytes + out.nbytes) / ours.median / bandwidth
     gain = min(other.median for other in others) / ours.median
@@ -81,9 +80,7 @@ def run() -> str:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     torch, cupy, jax = map(require, ("torch", "cupy", "jax"))
     jax.config.update("jax_enable_x64", True)
-    source = torch.rand(1 << 28, device="cuda")
-    (copy,) = _time(torch, partial(torch.empty_like(source).copy_, source))
-    bandwidth = 2 * source.nbytes / copy.median
+    bandwidth = copy_bandwidth(torch)
     row = partial(_row, torch, cupy, jax, bandwidth)
     header = ("torch", "CuPy", "JAX", "visionops", "Over the fastest", "Of copy bandwidth")
     tiny = []

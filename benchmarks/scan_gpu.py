@@ -18,7 +18,7 @@ BATCH = 32
 def run() -> str:
     card, cv2 = gpu_name(), opencv()
     scan, peer = reference_scan(), reference_scan(cv2.HOGDescriptor)
-    detector = vo.Detector(vo.load_model("people"), min_height=96)
+    detector = vo.Detector(vo.load_model("people"))
     rows, beside, unseen, bars = [], [], [], {}
     for name, size in SIZES.items():
         image = frame(*size)
@@ -56,7 +56,7 @@ def run() -> str:
         "Back to back",
         "`detect_people`, ms",
         "Back to back",
-        f"{BATCH} at a time from 96 pixels, frames/s",
+        f"{BATCH} at a time, frames/s",
         "Upload, ms",
     )
     return "\n\n".join(

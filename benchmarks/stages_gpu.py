@@ -25,6 +25,8 @@ STAGES = {
     "_find_hits": "Hits",
     "_colours": "Mean colours",
     "_convolve": "Network",
+    "_rank": "Suppression",
+    "_suppress": "Suppression",
 }
 
 
@@ -42,9 +44,9 @@ def needs(name: str, grid: tuple[int, int], given: dict[str, Any]) -> tuple[int,
         case "_margins":
             return 4 * given["total"] * given["rows"], 0
         case "_colours":
-            return grid[1] * given["rows"] * given["columns"] * given["channels"] + 12 * given["plane"], 0
+            return grid[1] * given["image_pixels"] * given["channels"] + 16 * given["positions"], 0
         case "_convolve":
-            return 0, given["target"].plane * given["depth"] * given["channels"]
+            return 0, given["count"] * given["target"].width * 16 * (given["steps"] << given["sharing"])
     return 0, 0
 
 

@@ -1,5 +1,6 @@
 """Medians of interleaved runs, so that a change in the machine's load reaches every side alike."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -44,3 +45,10 @@ def repeated(call: Callable[[], Any], count: int, wait: Callable[[Any], Any] = i
         wait(call())
 
     return run
+
+
+def per_call(*calls: Callable[[], Any], wait: Callable[[Any], Any], sample_ms: float) -> list[Timing]:
+    """A sample is a run of calls with one wait at the end, so that queueing overlaps a GPU's work, as in a program."""
+    counts = [math.ceil(3 * sample_ms / interleaved(repeated(call, 3, wait), rounds=1)[0].median) for call in calls]
+    timings = interleaved(*(repeated(*run, wait) for run in zip(calls, counts, strict=True)), rounds=5)
+    return [Timing(*np.divide(*pair)) for pair in zip(timings, counts, strict=True)]
