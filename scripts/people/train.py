@@ -24,7 +24,7 @@ from visionops.geometry import boxes
 HERE = Path(__file__).parent
 BUILT_IN = HERE.parents[1] / "visionops" / "detection" / "models" / "people.npz"
 TEACHER = "facebook/dinov2-small"  # Oquab et al., 2023; Apache 2.0
-STEPS = 60_000
+STEPS = 50_000
 ALARMS = 0.05  # the share of pictures of nobody that may get a box
 SURE = 0.9  # DETR's score from which a box is a person. The rest are ignored rather than learnt as background
 
