@@ -154,9 +154,9 @@ def constant_model(distances, stride=1, **options):
 
 
 def test_each_level_reports_its_own_sizes():
-    found = every_box(constant_model([20] * 4, object_sizes=(8, 60))).detect(np.zeros((540, 540), np.uint8))
-    assert np.unique(boxes.sizes(found.boxes_xyxy).round()).tolist() == [40, 120, 360]
-    found = every_box(constant_model([5] * 4, object_sizes=(2, 60))).detect(np.zeros((540, 540), np.uint8))
+    found = every_box(constant_model([20] * 4, object_sizes=(8, 60))).detect(np.zeros((375, 375), np.uint8))
+    assert np.unique(boxes.sizes(found.boxes_xyxy).round()).tolist() == [40, 100, 250]
+    found = every_box(constant_model([5] * 4, object_sizes=(2, 60))).detect(np.zeros((375, 375), np.uint8))
     assert np.unique(boxes.sizes(found.boxes_xyxy).round()).tolist() == [10]
 
 
@@ -174,7 +174,7 @@ def test_heights_bound_what_is_reported(photo):
 def test_a_higher_minimum_saves_work(photo, monkeypatch):
     plan, areas = network_plan.plan_network, []
     monkeypatch.setattr(network_plan, "plan_network", lambda *args: areas.append(args[1][0] ** -2) or plan(*args))
-    for height in (None, 84, 7):
+    for height in (None, 140, 7):
         vo.detect_people(photo, min_height=height)
     assert_allclose(np.divide(areas, areas[0]), [1, 1 / 4, 4])
 

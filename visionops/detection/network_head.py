@@ -14,7 +14,7 @@ from visionops.structures.heads import AnyModel, NetworkHead
 from visionops.structures.network_model import NetworkModel
 
 # The first level shrinks only as far as leaves the smallest object this many times the network's least height.
-_COMFORTABLE = 3.0
+_COMFORTABLE = 5.0
 
 
 class DenseNetwork:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from visionops.support.arguments import Pair
 
-LEVEL_STEP = 3.0  # between coarse levels, all of which then add an eighth to the work on the first
-_SHARED = 0.5  # a level also reports down to this share of its range, so that no object falls between two
+LEVEL_STEP = 2.5  # between coarse levels, all of which then add a fifth to the work on the first
+_SHARED = 0.7  # a level also reports down to this share of its range, so that no object falls between two
 _WIDEST = 4  # an object's width over its height
 
 
