@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy.testing import assert_allclose
 
@@ -15,6 +14,7 @@ from benchmarks import cases
 from benchmarks.frames import frame, opencv, reference_scan
 from benchmarks.report import require, table
 from benchmarks.timing import per_call
+from visionops.cpu.runtime.threads import limited_to
 
 SEED = int(os.environ.get("VISIONOPS_SEED", "1"))
 LEAST_ITEMS, MOST_ITEMS = 100_000, 30_000_000
@@ -40,7 +40,9 @@ def _laid_out(rng: np.random.Generator, x: Any) -> tuple[Any, str]:
     kind = rng.choice(["contiguous", "permuted", "sliced"], p=[0.5, 0.3, 0.2])
     if kind == "permuted":
         order = rng.permutation(x.ndim).tolist()
-        return x.permute(order).contiguous().permute(np.argsort(order).tolist()), f"axes in the order {tuple(order)}"
+        return x.permute(order).contiguous().permute(np.argsort(order).tolist()), "contiguous" if order == sorted(
+            order
+        ) else f"axes in the order {tuple(order)}"
     if kind == "sliced":
         return x.new_empty((*x.shape[:-1], x.shape[-1] + 3))[..., 1:-2].copy_(x), kind
     return x, kind
@@ -70,7 +72,7 @@ def _primitives(torch: Any, rng: np.random.Generator, device: str) -> Iterator[T
         peers = {"torch": partial(case.torch, torch, x)}
         if device == "cpu" and case.dtype != "float16":  # NumPy is very slow at that
             peers["NumPy"] = partial(case.numpy, np, x.numpy())
-        yield Trial(f"{case.label()}, {layout}", partial(case.ours, x), peers)
+        yield Trial(f"{case.label()}, {layout}", partial(case.ours, x.numpy() if device == "cpu" else x), peers)
 
 
 def _picture(rng: np.random.Generator) -> np.ndarray:
@@ -138,12 +140,15 @@ def worst(device: str) -> str:
     torch, rng, rows = require("torch"), np.random.default_rng(SEED), []
     groups = [group(torch, rng, device) for group in (_primitives, _resizes, _suppressions)]
     if device == "cpu":
-        torch.set_num_threads(numba.get_num_threads())
-        opencv().setNumThreads(numba.get_num_threads())
+        torch.set_num_threads(1)
+        opencv().setNumThreads(1)
         groups.append(_descriptors(rng))
     wait = id if device == "cpu" else lambda _: torch.cuda.synchronize()
     for trial in (trial for group in groups for trial in group):
-        ours, *others = per_call(trial.ours, *trial.peers.values(), wait=wait, sample_ms=10 if device == "cpu" else 1)
+        with limited_to(1):  # the libraries' idle threads spin, and would take each other's cores
+            ours, *others = per_call(
+                trial.ours, *trial.peers.values(), wait=wait, sample_ms=10 if device == "cpu" else 1
+            )
         theirs, peer = min(zip(others, trial.peers, strict=True))
         rows.append((theirs.median / ours.median, trial.name, ours, f"{theirs} ({peer})"))
     ratios = np.array([row[0] for row in rows])

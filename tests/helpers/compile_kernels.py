@@ -19,7 +19,9 @@ from visionops.ops.dispatch.arrays import cuda_module, operand
 
 def main(folder):
     # Typing a device function asks for the current device.
-    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=simulator.CAPABILITY)
+    cuda.get_current_device = dispatcher.get_current_device = lambda: SimpleNamespace(
+        compute_capability=simulator.CAPABILITY
+    )
     launched = {}
 
     def record(kernel, grid, threads, slots):

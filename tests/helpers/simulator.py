@@ -171,6 +171,9 @@ class _Driver:
         ctypes.memmove(target, _bytes_at(source, size).ctypes.data, size)
         return (0,)
 
+    def queue_early(self, config, handle, *rest):
+        return self.queue(handle, config.gridDimX, config.gridDimY, config.gridDimZ, config.blockDimX, *rest)
+
     def queue(self, handle, across, down, deep, threads, *rest):
         from visionops.structures.device_memory import Pointer
 
@@ -192,7 +195,7 @@ def replace_driver(launch):
     driver.cuMemcpyHtoDAsync, driver.cuMemcpyDtoHAsync, driver.cuLaunchKernel = driver.write, driver.read, driver.queue
     driver.cuStreamBeginCapture, driver.cuStreamEndCapture = driver.begin_capture, driver.end_capture
     driver.cuGraphInstantiate, driver.cuGraphLaunch = lambda steps, flags: (0, steps), driver.launch_graph
-    driver.cuMemcpyDtoDAsync = driver.copy
+    driver.cuMemcpyDtoDAsync, driver.cuLaunchKernelEx = driver.copy, driver.queue_early
     driver.cuDeviceGetName = lambda *args: (0, b"Simulator\0")
     driver.cuPointerGetAttributes = lambda *args: (0, [0])
     write = streams.StreamScope.write
@@ -312,13 +315,17 @@ def install():
     is_alive = kernel.BlockThread.is_alive
     kernel.BlockThread.is_alive = lambda thread: time.sleep(0) or is_alive(thread)
 
-    from visionops.cuda.runtime import access, kernels
+    from visionops.cuda.runtime import kernels
+
+    kernels.device_function = lambda function: function
+    from visionops.cuda.runtime import access, overlap
 
     access.read, access.write = _read, _write
+    access.issue_reads = overlap.admit_later = overlap.await_earlier = lambda: None
+    access.prefetch = lambda source, index: source[index]
     access.rough_root, access.rough_inverse = np.sqrt, np.reciprocal
     access.rough_inverse_root = lambda value: np.reciprocal(np.sqrt(value))
     access.pair_min, access.pair_max = _paired(np.minimum), _paired(np.maximum)
     kernels.cuda = _Cuda()
-    kernels.device_function = lambda function: function
     kernels.carray = lambda pointer, length: pointer.span(0, length)
     replace_driver(_simulate)

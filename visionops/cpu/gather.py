@@ -135,6 +135,9 @@ def _fill_stretches(
             start, place = corner + index * stride, at * unit - sent
             if corner < 0 or index < 0:
                 _fill(fill, sent, target, place, count * unit)
+            elif len(listed) and border != borders.CONSTANT:
+                for i in range(count):
+                    store(target, place + i, item(words, start + item(listed, column + i)))
             elif len(listed):
                 for i in range(count):
                     if item(listed, column + i) == _CONSTANT:

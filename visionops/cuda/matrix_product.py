@@ -78,7 +78,7 @@ def multiplier(read_term: Any) -> Any:
     @device_function
     def add_and_fetch(source: Any, quads: Any, jumps: Any, term: uint32, totals: Any, values: Any, coming: Any) -> None:
         fetch(source, jumps, uint32(term + _AHEAD), coming)
-        cuda.syncwarp()  # or the compiler would put those reads off until the sums below are done
+        access.issue_reads()
         for step in range(_AHEAD):
             _add(quads, term, totals, values, step)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from visionops.cuda.copy import contiguous
 from visionops.cuda.reductions import WARP
+from visionops.cuda.runtime import access
 from visionops.cuda.runtime.kernels import Kernel, Ptr, blocks_for, cuda, device_function, kernel, libdevice
 from visionops.cuda.runtime.scalars import float32, float64, int32, int64, uint8, uint16, uint32
 from visionops.cuda.runtime.streams import StreamScope
@@ -18,6 +19,7 @@ from visionops.structures.device_memory import DeviceView
 _THREADS, _ROWS = 256, 16  # a thread block makes a tile of so many rows
 _WARPS, _MOST_ITEMS = _THREADS // WARP, 4 * _THREADS
 _SPAN_BYTES = 2048  # of the sums of a row that are in hand at once
+_ROWS_AHEAD = 128
 _WHOLE = float32(2.0**23)  # from here on, the low bits of a float32 are those of the integer
 
 
@@ -31,6 +33,7 @@ class _Sizes(NamedTuple):
     tiles: int32  # across
     bands: int32  # down
     all_items: int  # of the source
+    sector_items: int32  # in 32 bytes
 
 
 @kernel
@@ -43,16 +46,30 @@ def _plan(source_rows: int, source_columns: int, rows: int, columns: int, runs: 
 
 
 @device_function
-def _blend_down(pixels: Ptr, at: int, sizes: _Sizes, down: Any, sums: Any) -> None:
+def _prefetch(pixels: Ptr, at: int, rows: int32, items: int32, sizes: _Sizes) -> None:
+    """Ask for a tile's source at once. Its taps would each wait for memory in turn."""
+    row, item = int32(cuda.threadIdx.x >> 4), int32((cuda.threadIdx.x & 15) * sizes.sector_items)
+    while item < items:
+        for ahead in range(row, min(rows, _ROWS_AHEAD), _THREADS >> 4):
+            access.prefetch(pixels, at + ahead * sizes.source_items + item)
+        item = int32(item + 16 * sizes.sector_items)
+
+
+@device_function
+def _blend_down(pixels: Ptr, at: int, sizes: _Sizes, down: Any, values: Any, sums: Any) -> None:
     """Sum a column for each of a lane's items. Those beyond the row are never used, but the array must hold them."""
     real, tap, room = type(down.weights[0]), int32(0), sizes.all_items - at
+    at += cuda.threadIdx.x & WARP - 1
     for i in range(len(sums)):
         sums[i] = 0
     if room >= int64(down.length) * sizes.source_items + len(sums) * WARP:
         weight = down.weights[0]
         while tap < down.length:
             for i in range(len(sums)):
-                sums[i] = cuda.fma(lifted(weight, pixels, 0), real(unconverted(pixels[at + i * WARP])), sums[i])
+                values[i] = unconverted(pixels[at + i * WARP])
+            access.issue_reads()
+            for i in range(len(sums)):
+                sums[i] = cuda.fma(lifted(weight, pixels, 0), values[i], sums[i])
             tap, at = int32(tap + 1), at + sizes.source_items
             weight = down.weights[2] if int32(tap + 1) == down.length else down.weights[1]
     while tap < down.length:
@@ -81,7 +98,8 @@ def _store(totals: Any, rows: int32, pixels: Ptr, out: Ptr, at: int, step: int32
 
 
 @functools.cache
-def _resizer(real: Any) -> Kernel:
+def _resizer(real: Any, several: bool) -> Kernel:
+    """Keeping totals over `several` spans takes registers from the reads, so that is compiled apart."""
     span = _SPAN_BYTES // np.dtype(real).itemsize
     loads = span // WARP
 
@@ -92,6 +110,7 @@ def _resizer(real: Any) -> Kernel:
         A tile that reads several spans has at most an item for each thread, whose totals last from span to span.
         """
         lines = cuda.shared.array((_ROWS, span), real)
+        values = cuda.local.array(loads, real)
         sums, totals = cuda.local.array(loads, real), cuda.local.array(_ROWS, real)
         thread, band = int32(cuda.threadIdx.x), uint32(uint32(cuda.blockIdx.x) // uint32(sizes.tiles))
         first, channels = int32((cuda.blockIdx.x - band * sizes.tiles) * sizes.tile_items), uint32(sizes.channels)
@@ -103,14 +122,17 @@ def _resizer(real: Any) -> Kernel:
         )
         start = begin = int32(run_at(runs, weights, sizes.rows + uint32(first) // channels).first * channels)
         stop, tap = int32((end.first + end.length) * channels), int32(0)
-        corner = int64(image) * sizes.source_rows * sizes.source_items + (thread & WARP - 1)
+        corner = int64(image) * sizes.source_rows * sizes.source_items
         target = (int64(image) * sizes.rows + top) * sizes.items
 
+        upper, lower = run_at(runs, weights, top), run_at(runs, weights, int32(top + rows - 1))
         while start < stop:
+            origin, some = corner + upper.first * sizes.source_items + start, int32(min(stop - start, span))
+            _prefetch(pixels, origin, int32(lower.first + lower.length - upper.first), some, sizes)
             row = int32(thread >> 5)
             while row < rows:
                 down = run_at(runs, weights, int32(top + row))
-                _blend_down(pixels, corner + start + down.first * sizes.source_items, sizes, down, sums)
+                _blend_down(pixels, corner + start + down.first * sizes.source_items, sizes, down, values, sums)
                 for i in range(loads):
                     lines[uint32(row), uint32(thread & WARP - 1) + i * WARP] = sums[i]
                 row = int32(row + _WARPS)
@@ -119,7 +141,7 @@ def _resizer(real: Any) -> Kernel:
             while item <= last:
                 column = int32(uint32(item) // channels)
                 across = run_at(runs, weights, int32(sizes.rows + column))
-                if start == begin:
+                if not several or start == begin:
                     tap = int32(0)
                     for row in range(_ROWS):
                         totals[row] = 0
@@ -129,17 +151,18 @@ def _resizer(real: Any) -> Kernel:
                     for row in range(_ROWS):
                         totals[row] = cuda.fma(weight, lines[row, uint32(read)], totals[row])
                     tap, read = int32(tap + 1), int32(read + channels)
-                if start + span >= stop:
+                if not several or start + span >= stop:
                     if rows == _ROWS:
                         _store(totals, _ROWS, pixels, out, target + item, sizes.items)
                     else:
                         _store(totals, rows, pixels, out, target + item, sizes.items)
                 item = int32(item + _THREADS)
             start = int32(start + span)
-            if start < stop:
-                cuda.syncthreads()
+            if not several:
+                break
+            cuda.syncthreads()
 
-    _resize.most_registers = 64 if real is float32 else None
+    _resize.most_registers = 64 if real is float32 and not several else None
     return _resize
 
 
@@ -154,9 +177,20 @@ def resize(images: DeviceView, out: DeviceView) -> None:
         blocks_for(columns, blocks_for(columns, fitting)) * channels if fitting > 0 else min(channels, _THREADS)
     )
     tiles = tile_items, blocks_for(columns * channels, tile_items), blocks_for(rows, _ROWS)
-    sizes = _Sizes(shapes[0], shapes[1] * channels, rows, columns * channels, channels, *tiles, images.size)
+    sizes = _Sizes(
+        shapes[0],
+        shapes[1] * channels,
+        rows,
+        columns * channels,
+        channels,
+        *tiles,
+        images.size,
+        32 // images.dtype.itemsize,
+    )
     with StreamScope(images.stream) as scope:
         tables = new_table(scope, rows + columns, real)
         _plan.launch(scope, (blocks_for(rows + columns, _THREADS), 1), _THREADS, *shapes, *tables)
         grid, args = (math.prod(leading) * sizes.tiles * sizes.bands, 1), (contiguous(scope, images), *tables, sizes)
-        _resizer(float64 if real == np.float64 else float32).launch(scope, grid, _THREADS, *args, out.pointer)
+        _resizer(float64 if real == np.float64 else float32, fitting <= 0).launch(
+            scope, grid, _THREADS, *args, out.pointer
+        )

@@ -86,13 +86,22 @@ def _stage(source: HitList, index: int, boxes: Any, groups: Any) -> None:
 
 
 @device_function
-def _yields(box: Box, group: int, boxes: Any, groups: Any, i: uint32, overlap: float, by_union: bool) -> bool:
-    left, top, right, bottom = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
+def _rivals(box: Box, group: int, boxes: Any, groups: Any, word: int32, stop: int32, rule: Any) -> uint32:
+    """Return a bit for each of 32 staged boxes, before `stop`, that would drop `box`."""
+    near, first = uint32(0), uint32(word * WARP)
     # Most pairs lie apart, and many GPUs are slow at float64.
-    if not ((left < box[2]) & (box[0] < right) & (top < box[3]) & (box[1] < bottom) & (groups[i] == group)):
-        return False
+    for bit in range(WARP):
+        across = (boxes[first + bit, 0] < box[2]) & (box[0] < boxes[first + bit, 2])
+        near = uint32(near | (across & (boxes[first + bit, 1] < box[3]) & (box[1] < boxes[first + bit, 3])) << bit)
+    near = mask = uint32(near & (1 << min(stop - int32(first), WARP)) - 1)
     own = float64(box[0]), float64(box[1]), float64(box[2]), float64(box[3])
-    return _overlaps(own, (float64(left), float64(top), float64(right), float64(bottom)), overlap, by_union)
+    while near:
+        lowest = uint32(near & -int64(near))
+        i, near = uint32(first + uint32(cuda.popc(uint32(lowest - 1)))), uint32(near ^ lowest)
+        other = float64(boxes[i, 0]), float64(boxes[i, 1]), float64(boxes[i, 2]), float64(boxes[i, 3])
+        if not (groups[i] == group and _overlaps(own, other, rule[0], rule[1])):
+            mask = uint32(mask ^ lowest)
+    return mask
 
 
 @kernel
@@ -114,13 +123,11 @@ def _suppress(found: HitList, kept: HitList, state: Ptr, order: Ptr, overlap: fl
     _stage(found, own, boxes, groups)
     box, group = (boxes[thread, 0], boxes[thread, 1], boxes[thread, 2], boxes[thread, 3]), groups[thread]
     cuda.syncthreads()
-    for word in range(_MASKS):
-        mask, i, stop = uint32(0), uint32(word * WARP), uint32(min(word * WARP + WARP, int32(thread)) if alive else 0)
-        while i < stop:
-            if _yields(box, group, boxes, groups, i, overlap, by_union):
-                mask = uint32(mask | 1 << (i & WARP - 1))
-            i = uint32(i + 1)
-        rivals[word, thread] = mask
+    word, rule = int32(0), (overlap, by_union)
+    while word < _MASKS:
+        wanted = alive and word * WARP < thread
+        rivals[word, thread] = _rivals(box, group, boxes, groups, word, int32(thread), rule) if wanted else uint32(0)
+        word = int32(word + 1)
 
     ended, total = 0, state[_START]
     while ended < ticket:
@@ -134,9 +141,9 @@ def _suppress(found: HitList, kept: HitList, state: Ptr, order: Ptr, overlap: fl
         for some in range(total, latest, _THREADS):
             _stage(kept, min(some + thread, latest - 1), boxes, groups)
             cuda.syncthreads()
-            i, stop = uint32(0), uint32(min(latest - some, _THREADS))
-            while alive and i < stop:
-                alive, i = not _yields(box, group, boxes, groups, i, overlap, by_union), uint32(i + 1)
+            word, stop = int32(0), int32(min(latest - some, _THREADS))
+            while alive and word * WARP < stop:
+                alive, word = not _rivals(box, group, boxes, groups, word, stop, rule), int32(word + 1)
             cuda.syncthreads()
         total = latest
         cuda.syncthreads()

@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from visionops.ops.dispatch.arrays import operand
+from visionops.ops.dispatch.arrays import Operand, operand
 from visionops.ops.dispatch.outputs import produce
+from visionops.ops.dispatch.repeats import repeated
 from visionops.ops.dispatch.tracing import untraced
 from visionops.ops.dispatch.views import View, reshape, restride
 from visionops.ops.images import ChannelAxis, channels_last, resolve_axis
@@ -38,8 +39,11 @@ def resize(images: Any, shape: Pair, *, channel_axis: ChannelAxis = ...) -> Any:
     >>> resize(np.array([[0, 10, 20, 50]], np.uint8), (1, 2))
     array([[ 5, 35]], dtype=uint8)
     """
+    return repeated(_resize, operand(images, "images"), None, shape, channel_axis)
+
+
+def _resize(source: Operand, out: Any, shape: Pair, channel_axis: ChannelAxis) -> Any:
     size = arguments.pair(shape, "shape", highest=MAX_SIDE)
-    source = operand(images, "images")
     rank = source.view.ndim
     axis = resolve_axis(rank, channel_axis, "images")
     view = channels_last(source, axis, "images")
@@ -53,11 +57,11 @@ def resize(images: Any, shape: Pair, *, channel_axis: ChannelAxis = ...) -> Any:
     resized = (*view.shape[:-3], *size, view.shape[-1])
     if axis is None or axis != rank - 2:
         result = resized if axis == rank - 1 else resized[:-1]
-        return produce(source, None, result, view.dtype, lambda out: source.backend.resize(view, reshape(out, resized)))
+        return produce(source, out, result, view.dtype, lambda own: source.backend.resize(view, reshape(own, resized)))
 
-    def fill(out: View) -> None:
+    def fill(target: View) -> None:
         staged = source.empty(resized, view.dtype)
         source.backend.resize(view, staged.view)
-        source.backend.copy(staged.view, restride(out, resized, (*out.strides[:-2], *out.strides[:-3:-1])))
+        source.backend.copy(staged.view, restride(target, resized, (*target.strides[:-2], *target.strides[:-3:-1])))
 
-    return produce(source, None, (*resized[:-2], resized[-1], size[1]), view.dtype, fill)
+    return produce(source, out, (*resized[:-2], resized[-1], size[1]), view.dtype, fill)

@@ -1,5 +1,6 @@
 """Detection on this machine."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +13,8 @@ from visionops.pipeline import items
 from visionops.pipeline.items import Result
 
 MOST_WORKERS = 8  # each holds a few pictures
-_BATCH_FRAMES, _BATCH_BYTES = 32, 32 << 20
+_BATCH_FRAMES, _BATCH_BYTES = 32, 6 << 20  # few enough for a decoder's buffers to be used again while they are cached
+_PINNED_BYTES = 32 << 20
 
 
 def on_cpu(listed: Iterator[Result], detector: Detector, most: int | None, keep_pixels: bool) -> Iterator[Result]:
@@ -29,11 +31,20 @@ def on_cpu(listed: Iterator[Result], detector: Detector, most: int | None, keep_
 
 
 def on_gpu(listed: Iterator[Result], detector: Detector) -> Iterator[Result]:
-    """Threads decode, and two more take turns to stage a batch while the other's is scanned."""
+    """One thread gathers batches, for which others decode files. Two more take turns to stage one and to scan one.
+
+    A video's frames change threads only in batches, since each change takes the GIL from the decoder.
+    """
     readers = min(os.cpu_count() or 1, MOST_WORKERS)
-    loaded = prefetch.mapped(lambda item: items.decoded(*items.fetched(item)), listed, readers)
-    for batch in prefetch.mapped(lambda run: scanned(run, detector, "cuda"), prefetch.runs(loaded, joins_batch), 2):
-        yield from batch
+    loaded = prefetch.mapped(lambda item: items.decoded(*items.fetched(item)), listed, readers, _is_decoded)
+    batches = prefetch.read_ahead(prefetch.runs(loaded, joins_batch), 1)
+    with contextlib.closing(loaded), contextlib.closing(batches):
+        for batch in prefetch.mapped(lambda run: scanned(run, detector, "cuda"), batches, 2):
+            yield from batch
+
+
+def _is_decoded(item: Result) -> bool:
+    return item.pixels is not None
 
 
 def joins_batch(batch: list[Result], item: Result) -> bool:
@@ -52,7 +63,7 @@ def scanned(batch: list[Result], detector: Detector, device: str) -> list[Result
     try:
         if device == "cpu":
             found = [detector.detect(image) for image in images]
-        elif images[0].nbytes > _BATCH_BYTES:
+        elif images[0].nbytes > _PINNED_BYTES:
             found = [detector.detect(to_device(image)) for image in images]
         else:
             found = detector.detect_batch(batch_on_device([image.reshape(*image.shape[:2], -1) for image in images]))

@@ -71,7 +71,7 @@ def results(
 
     def generate() -> Generator[Result, None, None]:
         listed = items.listed(files, first_frames)
-        ahead = prefetch.read_ahead(listed) if has_video else listed
+        ahead = prefetch.read_ahead(listed) if has_video and (scheduler is not None or device != "cuda") else listed
         if scheduler is not None:
             found = cluster.on_cluster(ahead, detector, device, scheduler, keep_pixels)
         elif device == "cuda":

@@ -197,9 +197,9 @@ def gradients(scope: StreamScope, pixels: Pointer, images: int, channels: int, t
     out = scope.allocate(2 * images * sizes.pixels, np.float32)
     shrunk = scope.allocate(images * sizes.shrunk * channels, np.float32) if sizes.shrunk else out
     source = (*tables.taps, rows * columns * channels, channels, sizes.shrunk, shrunk)
-    if sizes.shrunk:
-        blocks, threads = (sizes.shrunk_subtiles * _SHRINKERS, images), _COLUMNS * channels
-        _shrink.launch(scope, blocks, threads, pixels, tables.subtiles, sizes.gradient_subtiles - 1, *source)
+    # Even with no such level it is compiled, so that a larger image never waits for that.
+    blocks, threads = (sizes.shrunk_subtiles * _SHRINKERS, images), _COLUMNS * channels
+    _shrink.launch(scope, blocks, threads, pixels, tables.subtiles, sizes.gradient_subtiles - 1, *source)
     args = (pixels, tables.subtiles, *source, *_arithmetic(tables.grid), sizes.pixels, out)
     _gradients.launch(scope, (sizes.gradient_subtiles, images), _THREADS, *args)
     return out

@@ -14,7 +14,7 @@ import numpy as np
 
 from visionops.cuda.hog.tables import Target, owner
 from visionops.cuda.reductions import EVERY_LANE, WARP, fitting_group
-from visionops.cuda.runtime import access
+from visionops.cuda.runtime import access, overlap
 from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, device_function, kernel
 from visionops.cuda.runtime.persistent import PersistentBuffers
 from visionops.cuda.runtime.scalars import float32, int32, uint32
@@ -27,16 +27,12 @@ from visionops.structures.network import BLOCKS, FIRST_LAYER, Layer, Network
 extent_at = device_function(network_program.extent_at)
 
 _WARPS = 4
-_STEPS = 5  # that a warp should take at most. In a step, each of its slices adds one term
-_SIDE, _WIDE = 4, 16  # a lane's positions and channels
-_SLICES, _HALVES = 4, GROUP // _WIDE
-_TILE = _SIDE * WARP // (_SLICES * _HALVES)  # a warp's positions
-_KEPT, _TOTALS, _VALUES = _WIDE // _SLICES, _SIDE * _WIDE, 4 * _SIDE
-_THREADS, _QUADS = _WARPS * WARP, _TILE * GROUP // 4
-_ROOM = 128
-_AHEAD = 1
-_ALL_QUADS = _WARPS * _ROOM
-_STEP_QUADS = _SLICES * GROUP  # of weights
+_STEPS = 3  # that a warp should take at most. In a step, each of its slices adds one term
+_SIDE, _SLICES = 4, 4  # a lane's positions, and the lanes that share their sums
+_COLUMNS = WARP // _SLICES
+_TOTALS, _VALUES, _THREADS = _SIDE * GROUP, 4 * _SIDE, _WARPS * WARP
+_QUADS, _STEP_QUADS = WARP * GROUP // 4, _SLICES * GROUP  # of a warp's results, and of a step's weights
+_ALL_QUADS, _STEP_VALUES = _WARPS * _QUADS, 4 * _STEP_QUADS // WARP
 # A position's overhang has a byte for the rows or columns of its kernel that lie beyond each edge. A term has its tap's
 # distances from those sides of the kernel under a guard bit each, so one subtraction tells whether the tap is inside.
 _MOST_PADDING, _GUARDS = 0x7F, 0x80808080
@@ -108,102 +104,99 @@ def _fetch_weights(weights: Ptr, at: int32, coming: Any) -> None:
 
 @device_function
 def _add(quads: Any, at: uint32, values: Any, channel: int, totals: Any) -> None:
-    for part in range(_WIDE // 4):
+    for quad in range(GROUP // 4):
         for i in range(4 * _SIDE):
-            weight = quads[at + (channel * (_WIDE // 4) + part) * (_SLICES * _HALVES), i % 4]
-            totals[i // 4 * _WIDE + 4 * part + i % 4] += weight * values[i // 4 * 4 + channel]
+            weight = quads[at + (channel * (GROUP // 4) + quad) * _SLICES, i % 4]
+            totals[i // 4 * GROUP + 4 * quad + i % 4] += weight * values[i // 4 * 4 + channel]
 
 
 @device_function
 def _add_slices(totals: Any, some: int, distance: int) -> None:
     """Each slice has its channels in an order of its own, in which all keep the first half and pass on the second."""
     for i in range(_SIDE * some):
-        at = i // some * _WIDE + i % some
+        at = i // some * GROUP + i % some
         totals[at] += cuda.shfl_xor_sync(EVERY_LANE, totals[at + some], distance)
+
+
+@device_function
+def _sum_share(source: Ptr, layer: _Layer, step: int32, at: int32, own: Any, quads: Any, totals: Any) -> None:
+    """Add a warp's steps to each lane's totals. Its `quads` hold the weights of two steps in turn."""
+    values, term = cuda.local.array(_VALUES, float32), cuda.local.array(4, int32)
+    weights, thread = cuda.local.array(_STEP_VALUES, float32), uint32(cuda.threadIdx.x)
+    lane, part, stop = uint32(thread & WARP - 1), int32(thread >> 1 & _SLICES - 1), int32(step + layer.steps)
+    _fetch_weights(layer.weights, at, weights)
+    access.read(layer.terms, int32(4 * (_SLICES * step + part)), term, 0, 4)
+    for i in range(_TOTALS):
+        totals[i] = 0
+    overlap.await_earlier()
+    overlap.admit_later()  # no sooner, or many layers would wait at once, crowded on a few multiprocessors
+    while step < stop:
+        _fetch(source, term, own, values)
+        turn = uint32((thread >> 5) * _QUADS + (step & 1) * _STEP_QUADS)
+        for i in range(_STEP_VALUES):
+            quads[uint32(turn + lane) + i // 4 * WARP, i % 4] = weights[i]
+        step, at = int32(step + 1), int32(at + _STEP_QUADS)
+        if step < stop:
+            _fetch_weights(layer.weights, at, weights)
+            access.read(layer.terms, int32(4 * (_SLICES * step + part)), term, 0, 4)
+        cuda.syncwarp()
+        # Spelt out: the compiler would not unroll a loop this long, and the arrays would leave the registers.
+        _add(quads, uint32(turn + part), values, 0, totals)
+        _add(quads, uint32(turn + part), values, 1, totals)
+        _add(quads, uint32(turn + part), values, 2, totals)
+        _add(quads, uint32(turn + part), values, 3, totals)
+    cuda.syncwarp()
 
 
 @kernel
 def _convolve(source: _Tensor, target: _Tensor, skip: _Tensor, tiles: int32, count: int32, layer: _Layer) -> None:
-    """Warps that share no sum take neighbouring groups of channels, so that they read the same positions."""
-    places = cuda.shared.array((_THREADS, 4), int32, alignment=16)
-    sums = cuda.shared.array((_ALL_QUADS, 4), float32, alignment=16)
-    totals, values = cuda.local.array(_TOTALS, float32), cuda.local.array(_VALUES, float32)
-    own, term = cuda.local.array(_VALUES, int32), cuda.local.array(4, int32)
-    coming, weights = cuda.local.array(_VALUES, float32), cuda.local.array(8, float32)
-    thread = uint32(cuda.threadIdx.x)
-    warp, lane = uint32(thread >> 5), uint32(thread & (WARP - 1))
-    job, groups = uint32(uint32(cuda.blockIdx.x * _WARPS + warp) >> layer.sharing), uint32(target.width // GROUP)
-    first = int32(job // groups * _TILE)
-    group = int32(job - uint32(first) // _TILE * groups)
-    share = int32(warp & ((1 << layer.sharing) - 1))
-    half, part, column = int32(lane % _HALVES), int32(lane // _HALVES % _SLICES), int32(lane // (_HALVES * _SLICES))
+    """Warps that share no sum take neighbouring groups of channels, so that they read the same positions.
 
-    step, stop = int32(share * layer.steps), int32((share + 1) * layer.steps)
-    at = int32((group * (layer.steps << layer.sharing) + step) * _STEP_QUADS + lane)
-    _fetch_weights(layer.weights, at, weights)
-    access.read(layer.terms, int32(4 * (_SLICES * step + part)), term, 0, 4)
+    Neighbouring lanes are of one slice, since shared memory serves two that read the same weights at once.
+    """
+    places = cuda.shared.array((_THREADS, 4), int32, alignment=16)
+    quads = cuda.shared.array((_ALL_QUADS, 4), float32, alignment=16)
+    totals, own = cuda.local.array(_TOTALS, float32), cuda.local.array(_VALUES, int32)
+    thread = uint32(cuda.threadIdx.x)
+    warp, lane = uint32(thread >> 5), uint32(thread & WARP - 1)
+    job, groups = uint32(uint32(cuda.blockIdx.x * _WARPS + warp) >> layer.sharing), uint32(target.width // GROUP)
+    first, share = int32(job // groups * WARP), int32(warp & (1 << layer.sharing) - 1)
+    group, column = int32(job - uint32(first) // WARP * groups), uint32(lane & 1 | lane >> 3 << 1)
+
     _place(uint32(min(int32(first + lane), int32(count - 1))), source, target, skip, tiles, layer, places, thread)
     cuda.syncwarp()
     for i in range(_VALUES):
-        own[i] = places[uint32(warp * WARP + column) + i // 4 * (_TILE // _SIDE), i % 4]
-    for i in range(_TOTALS):
-        totals[i] = 0
-    if _AHEAD:
-        _fetch(source.values, term, own, coming)
-        access.read(layer.terms, int32(4 * (_SLICES * step + _SLICES + part)), term, 0, 4)
-    while step < stop:
-        # Until the sums are made, their memory holds the weights of two steps in turn.
-        turn = uint32(warp * _ROOM + (step & 1) * _STEP_QUADS)
-        for i in range(4 * _STEP_QUADS // WARP):
-            sums[uint32(turn + lane) + i // 4 * WARP, i % 4] = weights[i]
-        if _AHEAD:
-            for i in range(_VALUES):
-                values[i] = coming[i]
-        else:
-            _fetch(source.values, term, own, values)
-        step, at = int32(step + 1), int32(at + _STEP_QUADS)
-        if step < stop:
-            _fetch_weights(layer.weights, at, weights)
-            if _AHEAD:
-                _fetch(source.values, term, own, coming)
-            access.read(layer.terms, int32(4 * (_SLICES * (step + _AHEAD) + part)), term, 0, 4)
-        cuda.syncwarp()
-        # Spelt out: the compiler would not unroll a loop this long, and the arrays would leave the registers.
-        turn = uint32(turn + lane % (_HALVES * _SLICES))
-        _add(sums, turn, values, 0, totals)
-        _add(sums, turn, values, 1, totals)
-        _add(sums, turn, values, 2, totals)
-        _add(sums, turn, values, 3, totals)
-    cuda.syncwarp()
-
-    _add_slices(totals, 2 * _KEPT, 2 * _HALVES)
-    _add_slices(totals, _KEPT, _HALVES)
-    channel = uint32(half * _WIDE + part * _KEPT)
-    for i in range(_SIDE * _KEPT):
-        quad = uint32(warp * _ROOM + 4 * (column + i // _KEPT * (_TILE // _SIDE)) + channel // 4)
-        sums[quad, uint32(channel % 4 + i % _KEPT)] = totals[i // _KEPT * _WIDE + i % _KEPT]
+        own[i] = places[uint32(warp * WARP + column) + i // 4 * _COLUMNS, i % 4]
+    step = int32(share * layer.steps)
+    at = int32((group * (layer.steps << layer.sharing) + step) * _STEP_QUADS + lane)
+    _sum_share(source.values, layer, step, at, own, quads, totals)
+    _add_slices(totals, 8, 4)
+    _add_slices(totals, 4, 2)
+    for i in range(4 * _SIDE):
+        quad = uint32(warp * _QUADS + 4 * column + (lane >> 1 & _SLICES - 1))
+        quads[quad + i // 4 * 4 * _COLUMNS, i % 4] = totals[i // 4 * GROUP + i % 4]
     cuda.syncthreads()
 
     quad, channel = uint32(share * WARP + lane), uint32(group * GROUP + 4 * (lane & 3))
-    access.read(layer.biases, channel, values, 0, 4)
-    while quad < _QUADS and first + (quad >> 2) < count:
+    access.read(layer.biases, channel, totals, 8, 4)
+    while quad < _QUADS and int32(first + (quad >> 2)) < count:
         for i in range(4):
-            totals[i], values[4 + i] = values[i], 0
+            totals[i], totals[4 + i] = totals[8 + i], 0
         if layer.has_skip:
-            access.read(skip.values, int32(places[uint32(warp * WARP + (quad >> 2)), _SKIP] + channel), values, 4, 4)
-        other = uint32((warp - share) * _ROOM + quad)
-        while other < uint32((warp - share + (1 << layer.sharing)) * _ROOM):
-            for i in range(4):
-                totals[i] += sums[other, i]
-            other = uint32(other + _ROOM)
+            access.read(skip.values, int32(places[uint32(warp * WARP + (quad >> 2)), _SKIP] + channel), totals, 4, 4)
+        for other in range(_WARPS):
+            if other < 1 << layer.sharing:
+                for i in range(4):
+                    totals[i] += quads[uint32((warp - share) * _QUADS + quad) + other * _QUADS, i]
         for i in range(4):
-            total = totals[i] + values[4 + i]
+            total = totals[i] + totals[4 + i]
             totals[i] = layer.lowest if total < layer.lowest else total  # a NaN survives, and the caller sees it
         access.write(target.values, int32((first + (quad >> 2)) * target.width + channel), totals, 0, 4)
         quad = uint32(quad + (WARP << layer.sharing))
 
 
-_convolve.most_registers = 168
+_convolve.most_registers = 128
+_convolve.starts_early = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,18 +222,18 @@ def _uploaded(scope: StreamScope, layer: Layer, source_width: int) -> _Layer:
     row, column, quad = np.indices((rows, columns, blocks_for(channels, 4))).reshape(3, -1)
     warps = fitting_group(blocks_for(len(row), _SLICES * _STEPS), 1, _WARPS)
     steps = blocks_for(len(row), _SLICES * warps)
-    # Spare terms lack the guard bits, so they read nothing. One step more is fetched than is taken.
-    terms = np.full(((steps * warps + 1) * _SLICES, 4), _MOST_PADDING * 0x01010101, np.uint32)
+    # Spare terms lack the guard bits, so they read nothing.
+    terms = np.full((steps * warps * _SLICES, 4), _MOST_PADDING * 0x01010101, np.uint32)
     distances = np.minimum([row, rows - 1 - row, column, columns - 1 - column], _MOST_PADDING)
     inside = (distances << 8 * np.arange(4)[:, None]).sum(axis=0) | _GUARDS
     terms[: len(row), :3] = np.column_stack([row, column * source_width + 4 * quad, inside])
 
     weights = np.pad(layer.weights, ((0, 0), (0, 0), (0, -channels % 4), (0, -outputs % GROUP)))
     weights = np.pad(weights.reshape(len(row), -1), ((0, steps * warps * _SLICES - len(row)), (0, 0)))
-    # By slice, step, channel in, group, half and channel out.
-    by_slice = weights.reshape(steps * warps, _SLICES, 4, -1, _HALVES, _WIDE).swapaxes(0, 1)
-    swapped = np.stack([own[..., np.arange(_WIDE) ^ index * _KEPT] for index, own in enumerate(by_slice)])
-    ordered = swapped.reshape(*swapped.shape[:-1], -1, 4).transpose(3, 1, 2, 5, 0, 4, 6)
+    # By slice, step, channel in, group and channel out.
+    by_slice = weights.reshape(steps * warps, _SLICES, 4, -1, GROUP).swapaxes(0, 1)
+    swapped = np.stack([own[..., np.arange(GROUP) ^ 4 * index] for index, own in enumerate(by_slice)])
+    ordered = swapped.reshape(*swapped.shape[:-1], -1, 4).transpose(3, 1, 2, 4, 0, 5)
     biases = np.pad(layer.bias, (0, -outputs % GROUP))
     tables = scope.upload(terms.view(np.int32)), scope.upload(ordered.copy()), scope.upload(biases)
     ending = layer.skip is not None, layer.enlarge, 0 if layer.relu else -math.inf
@@ -265,6 +258,6 @@ def run(scope: StreamScope, program: Program, weights: Weights, images: int, mem
     for number, (layer, own) in enumerate(zip(program.network.layers, weights.layers, strict=True), FIRST_LAYER):
         target = tensors[number]
         count = images * target.positions
-        warps = blocks_for(count, _TILE) * (target.width // GROUP) << own.sharing
+        warps = blocks_for(count, WARP) * (target.width // GROUP) << own.sharing
         ends = tensors[layer.source], target, tensors[layer.skip or number]
         _convolve.launch(scope, (blocks_for(warps, _WARPS), 1), _THREADS, *ends, program.tiles, count, own)

@@ -1,7 +1,7 @@
 """The only compiler extensions that the GPU kernels use. Speed needs them, and Numba has none.
 
-They load and store up to sixteen bytes at once, with conversion, compare two halves of a word at once, and reach the
-hardware's roots and reciprocals.
+They load and store up to sixteen bytes at once, with conversion, prefetch, compare two halves of a word at once, and
+reach the hardware's roots and reciprocals.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from visionops.cuda.runtime.kernels import intrinsic
+from visionops.cuda.runtime.kernels import cuda, device_function, intrinsic
 from visionops.scalar import casts
 from visionops.scalar.casts import numpy_dtype
 from visionops.structures.device_memory import VECTOR_BYTES
@@ -120,3 +120,22 @@ def _rough(name: str) -> Any:
 
 
 rough_root, rough_inverse_root, rough_inverse = _rough("sqrt"), _rough("rsqrt"), _rough("rcp")
+
+
+@intrinsic
+def prefetch(typing_context: Any, source: Any, index: Any) -> Any:
+    """Ask for the 32 bytes about an item."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _spans(builder, source, args[0], args[1], 1)[0][0]
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)])
+        builder.asm(kind, "prefetch.L1 [$0];", "l", [builder.ptrtoint(pointer, ir.IntType(64))], side_effect=True)
+        return context.get_dummy_value()
+
+    return types.void(source, types.int64), generate
+
+
+@device_function
+def issue_reads() -> None:
+    """Keep the compiler from putting earlier reads off until their values are needed. All lanes must call."""
+    cuda.syncwarp()

@@ -26,6 +26,7 @@ from visionops.support.compilation import compile_variant, logging_compilation
 __all__ = ["Ptr", "carray", "cuda", "device_function", "intrinsic", "kernel", "libdevice"]
 
 Ptr = Any  # inside a kernel: a pointer, indexed by item
+EARLY_STARTS_FROM = (9, 0)  # the compute capability that has them
 
 
 @contextlib.contextmanager
@@ -72,6 +73,7 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
         self.most_registers: int | None = None
+        self.starts_early = False  # see `overlap`
         kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
         self.has_table = kinds[-1].__name__ == "tuple"
         kinds = kinds[: len(kinds) - self.has_table]
@@ -97,7 +99,7 @@ class Kernel:
         return tuple(self.grouped(kinds + [types.int64] * (len(slots) - len(kinds)), types.BaseTuple.from_types))
 
     def launch(self, scope: StreamScope, grid: tuple[int, int], threads: int, *args: Any) -> None:
-        """Queue ``grid[0]`` by ``grid[1]`` blocks of `threads` threads."""
+        """Queue ``grid[0]`` by ``grid[1]`` blocks of `threads` threads. With none, the kernel is only compiled."""
         slots = [*args[:-1], *args[-1]] if self.has_table else args
         if self._has_structs:
             pairs = itertools.zip_longest(slots, self._structs)
@@ -107,7 +109,8 @@ class Kernel:
             values[index], dtype = slots[index]
             key.append(dtype)
         loaded = self._loaded.get(tuple(key)) or self._load(tuple(key), slots)
-        scope.queue(loaded, grid, threads, values)
+        if grid[0]:
+            scope.queue(loaded, grid, threads, values)
 
     def _load(self, key: tuple[Any, ...], slots: Sequence[Any]) -> LoadedKernel:
         with global_compiler_lock, plain_memory_errors():
@@ -115,7 +118,8 @@ class Kernel:
                 handle, owner = self._compile(key, slots)
                 layout = "".join(scalar[1] if scalar else "Q" for scalar in self.scalars)
                 layout += "q" * (len(slots) - len(self.scalars))
-                self._loaded[key] = LoadedKernel(handle, struct.Struct("<" + layout), self._pointers, owner)
+                early = self.starts_early and capability(key[0]) >= EARLY_STARTS_FROM
+                self._loaded[key] = LoadedKernel(handle, struct.Struct("<" + layout), self._pointers, early, owner)
         return self._loaded[key]
 
     def _compile(self, key: tuple[Any, ...], slots: Sequence[Any]) -> tuple[Any, Any]:

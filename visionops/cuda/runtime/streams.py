@@ -61,6 +61,7 @@ class LoadedKernel(NamedTuple):
     handle: Any
     layout: struct.Struct  # of its parameters
     pointers: list[int]  # which of them are addresses
+    starts_early: bool
     owner: Any
 
 
@@ -72,6 +73,11 @@ class _PerThread(threading.local):
         self.table = np.frombuffer(self.slots).ctypes.data + 8 * np.arange(_SLOTS, dtype=np.uint64)
         self.address = self.table.ctypes.data
         self.log: list[tuple[Any, ...]] | None = None
+        attribute, self.early = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
+        attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attribute.value.programmaticStreamSerializationAllowed = 1
+        self.early.attrs, self.early.numAttrs = [attribute], 1
+        self.early.gridDimZ = self.early.blockDimY = self.early.blockDimZ = 1
 
 
 _thread = _PerThread()
@@ -142,7 +148,12 @@ class StreamScope:
         """Launch a kernel."""
         own, stream = _thread, self.stream.handle
         loaded.layout.pack_into(own.slots, 0, *values)
-        result = driver.cuLaunchKernel(loaded.handle, grid[0], grid[1], 1, threads, 1, 1, 0, stream, own.address, 0)
+        if loaded.starts_early:
+            config = own.early
+            config.gridDimX, config.gridDimY, config.blockDimX, config.hStream = *grid, threads, stream
+            result = driver.cuLaunchKernelEx(config, loaded.handle, own.address, 0)
+        else:
+            result = driver.cuLaunchKernel(loaded.handle, grid[0], grid[1], 1, threads, 1, 1, 0, stream, own.address, 0)
         if result[0]:
             checked(result)
         if own.log is not None:
