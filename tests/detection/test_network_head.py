@@ -71,10 +71,11 @@ def test_any_size_and_width(fast_device, seed):
     assert_every_box(every_box(model).detect(fast_device.put(given)), expected_boxes(image, model))
 
 
-def test_later_scans_of_one_size_see_their_own_pixels(fast_device, rng):
-    model = random_network_model(rng, object_sizes=ONE_LEVEL)
-    for image in rng.integers(0, 256, (4, 50, 70, 3), np.uint8):
-        assert_every_box(every_box(model).detect(fast_device.put(image)), expected_boxes(image, model))
+def test_later_scans_of_one_size_see_their_own_pixels(device, rng):
+    """From the third on they are a CUDA graph."""
+    model = random_network_model(rng, (5, 3), object_sizes=ONE_LEVEL)
+    for image in rng.integers(0, 256, (4, 9, 12, 3) if device.slow else (6, 50, 70, 3), np.uint8):
+        assert_every_box(every_box(model).detect(device.put(image)), expected_boxes(image, model))
 
 
 @pytest.mark.boundscheck

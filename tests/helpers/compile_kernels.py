@@ -19,9 +19,7 @@ from visionops.ops.dispatch.arrays import cuda_module, operand
 
 def main(folder):
     # Typing a device function asks for the current device.
-    cuda.get_current_device = dispatcher.get_current_device = lambda: SimpleNamespace(
-        compute_capability=simulator.CAPABILITY
-    )
+    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=simulator.CAPABILITY)
     launched = {}
 
     def record(kernel, grid, threads, slots):

@@ -109,7 +109,7 @@ _IDLE_CALLS = {
     *("cuInit", "cuDeviceGet", "cuDeviceGetCount", "cuDevicePrimaryCtxRetain", "cuPointerGetAttribute"),
     *("cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuCtxSynchronize"),
     *("cuMemPoolCreate", "cuMemPoolSetAttribute", "cuThreadExchangeStreamCaptureMode"),
-    *("cuStreamCreate", "cuStreamDestroy", "cuGraphDestroy", "cuGraphExecDestroy"),
+    *("cuStreamCreate", "cuGraphDestroy", "cuGraphExecDestroy"),
     *("cuStreamSynchronize", "cuStreamQuery", "cuStreamIsCapturing", "cuStreamWaitEvent"),
     *("cuEventCreate", "cuEventRecord", "cuEventSynchronize", "cuEventDestroy"),
 }
@@ -119,7 +119,7 @@ class _Driver:
     """Device memory is on the host, and every launch goes to `launch`. A call that is not simulated fails."""
 
     def __init__(self, real, launch):
-        self.real, self.launch, self.held, self.captured = real, launch, {}, None
+        self.real, self.launch, self.held, self.compiled = real, launch, {}, []
 
     def __getattr__(self, name):
         if name in _IDLE_CALLS:
@@ -140,19 +140,17 @@ class _Driver:
         return 0, memory.ctypes.data
 
     def clear(self, address, value, size, stream):
-        return self.run(lambda: _bytes_at(address, size).fill(value))
-
-    def run(self, step):
-        step() if self.captured is None else self.captured.append(step)
+        _bytes_at(address, size)[:] = value
         return (0,)
 
-    def begin_capture(self, stream, mode):
-        self.captured = []
-        return (0,)
+    def compile(self, *variant):
+        self.compiled.append(variant)
+        return len(self.compiled) - 1, None
 
-    def end_capture(self, stream):
-        steps, self.captured = self.captured, None
-        return 0, steps
+    def add_node(self, graph, before, count, node):
+        assert before == graph[-1:]
+        graph.append(self.prepared(int(node.kern), (node.gridDimX, node.gridDimY), node.blockDimX, node.kernelParams))
+        return 0, graph[-1]
 
     def launch_graph(self, steps, stream):
         for step in steps:
@@ -171,19 +169,20 @@ class _Driver:
         ctypes.memmove(target, _bytes_at(source, size).ctypes.data, size)
         return (0,)
 
-    def queue_early(self, config, handle, *rest):
-        return self.queue(handle, config.gridDimX, config.gridDimY, config.gridDimZ, config.blockDimX, *rest)
-
     def queue(self, handle, across, down, deep, threads, *rest):
+        self.prepared(handle, (across, down), threads, rest[-2])()
+        return (0,)
+
+    def prepared(self, handle, grid, threads, parameters):
         from visionops.structures.device_memory import Pointer
 
-        kernel, key, first_slots = handle
+        kernel, key, first_slots = self.compiled[handle]
         loaded = kernel._loaded[key]
-        addresses = (ctypes.c_uint64 * (loaded.layout.size // 8)).from_address(rest[-2])
+        addresses = (ctypes.c_uint64 * (loaded.layout.size // 8)).from_address(parameters)
         slots = list(loaded.layout.unpack(b"".join(ctypes.string_at(address, 8) for address in addresses)))
         for index in loaded.pointers:
             slots[index] = Pointer(slots[index], first_slots[index].dtype)
-        return self.run(lambda: self.launch(kernel, (across, down), threads, slots))
+        return lambda: self.launch(kernel, grid, threads, slots)
 
 
 def replace_driver(launch):
@@ -193,9 +192,9 @@ def replace_driver(launch):
     driver.cuMemAllocFromPoolAsync, driver.cuMemFreeAsync = driver.allocate, driver.free
     driver.cuMemHostAlloc, driver.cuMemsetD8Async = driver.allocate_on_host, driver.clear
     driver.cuMemcpyHtoDAsync, driver.cuMemcpyDtoHAsync, driver.cuLaunchKernel = driver.write, driver.read, driver.queue
-    driver.cuStreamBeginCapture, driver.cuStreamEndCapture = driver.begin_capture, driver.end_capture
+    driver.cuGraphCreate, driver.cuGraphAddKernelNode = lambda flags: (0, []), driver.add_node
     driver.cuGraphInstantiate, driver.cuGraphLaunch = lambda steps, flags: (0, steps), driver.launch_graph
-    driver.cuMemcpyDtoDAsync, driver.cuLaunchKernelEx = driver.copy, driver.queue_early
+    driver.cuMemcpyDtoDAsync = driver.copy
     driver.cuDeviceGetName = lambda *args: (0, b"Simulator\0")
     driver.cuPointerGetAttributes = lambda *args: (0, [0])
     write = streams.StreamScope.write
@@ -208,7 +207,7 @@ def replace_driver(launch):
     arrays.pinned = lambda size: np.empty(size, np.uint8)
     kernels.capability = lambda device: CAPABILITY
     arrays.new_array = lambda shape, strides, dtype, stream, like: Array(shape, dtype, strides=strides)
-    kernels.Kernel._compile = lambda kernel, key, args: ((kernel, key, args), None)
+    kernels.Kernel._compile = lambda kernel, key, args: driver.compile(kernel, key, args)
 
 
 def _simulate(kernel, grid, threads, slots):
@@ -318,10 +317,10 @@ def install():
     from visionops.cuda.runtime import kernels
 
     kernels.device_function = lambda function: function
-    from visionops.cuda.runtime import access, overlap
+    from visionops.cuda.runtime import access
 
     access.read, access.write = _read, _write
-    access.issue_reads = overlap.admit_later = overlap.await_earlier = lambda: None
+    access.issue_reads = lambda: None
     access.prefetch = lambda source, index: source[index]
     access.rough_root, access.rough_inverse = np.sqrt, np.reciprocal
     access.rough_inverse_root = lambda value: np.reciprocal(np.sqrt(value))

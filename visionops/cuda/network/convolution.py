@@ -14,7 +14,7 @@ import numpy as np
 
 from visionops.cuda.hog.tables import Target, owner
 from visionops.cuda.reductions import EVERY_LANE, WARP, fitting_group
-from visionops.cuda.runtime import access, overlap
+from visionops.cuda.runtime import access
 from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, device_function, kernel
 from visionops.cuda.runtime.persistent import PersistentBuffers
 from visionops.cuda.runtime.scalars import float32, int32, uint32
@@ -128,8 +128,6 @@ def _sum_share(source: Ptr, layer: _Layer, step: int32, at: int32, own: Any, qua
     access.read(layer.terms, int32(4 * (_SLICES * step + part)), term, 0, 4)
     for i in range(_TOTALS):
         totals[i] = 0
-    overlap.await_earlier()
-    overlap.admit_later()  # no sooner, or many layers would wait at once, crowded on a few multiprocessors
     while step < stop:
         _fetch(source, term, own, values)
         turn = uint32((thread >> 5) * _QUADS + (step & 1) * _STEP_QUADS)
@@ -196,7 +194,6 @@ def _convolve(source: _Tensor, target: _Tensor, skip: _Tensor, tiles: int32, cou
 
 
 _convolve.most_registers = 128
-_convolve.starts_early = True
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,28 +2,34 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from visionops.cuda.runtime.devices import beside_captures, checked, driver
-from visionops.cuda.runtime.streams import StreamScope
+from visionops.cuda.runtime.streams import LoadedKernel, StreamScope, parameters
 from visionops.structures.device_memory import Stream
+
+Launch = tuple[LoadedKernel, tuple[int, int], int, Sequence[Any]]  # the arguments of `StreamScope.queue`
 
 
 class Graph:
-    """The launches and clears that `queue` asks of a scope. The device's context must be current."""
+    """Launches that run one after another. The device's context must be current.
 
-    def __init__(self, device: int, queue: Callable[[StreamScope], None]) -> None:
-        with beside_captures(), contextlib.ExitStack() as stack:
-            stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
-            stack.callback(driver.cuStreamDestroy, stream)
-            checked(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-            try:
-                queue(StreamScope(Stream(device, int(stream))))
-            finally:
-                graph = checked(driver.cuStreamEndCapture(stream))
-                stack.callback(driver.cuGraphDestroy, graph)
-            self._handle = checked(driver.cuGraphInstantiate(graph, 0))
+    It is built node by node, since a stream capture would fail if another thread waited for the device meanwhile.
+    """
+
+    def __init__(self, device: int, launches: Iterable[Launch]) -> None:
+        graph, before, node = checked(driver.cuGraphCreate(0)), list[Any](), driver.CUDA_KERNEL_NODE_PARAMS()
+        node.gridDimZ = node.blockDimY = node.blockDimZ = 1
+        try:
+            for loaded, grid, threads, values in launches:
+                node.kern, node.gridDimX, node.gridDimY, node.blockDimX = int(loaded.handle), *grid, threads
+                node.kernelParams = parameters(loaded, values)
+                before = [checked(driver.cuGraphAddKernelNode(graph, before, len(before), node))]
+            with beside_captures():
+                self._handle = checked(driver.cuGraphInstantiate(graph, 0))
+        finally:
+            driver.cuGraphDestroy(graph)
         weakref.finalize(self, _destroy, device, self._handle).atexit = False
 
     def launch(self, scope: StreamScope) -> None:

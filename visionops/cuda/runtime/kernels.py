@@ -26,7 +26,6 @@ from visionops.support.compilation import compile_variant, logging_compilation
 __all__ = ["Ptr", "carray", "cuda", "device_function", "intrinsic", "kernel", "libdevice"]
 
 Ptr = Any  # inside a kernel: a pointer, indexed by item
-EARLY_STARTS_FROM = (9, 0)  # the compute capability that has them
 
 
 @contextlib.contextmanager
@@ -73,7 +72,6 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
         self.most_registers: int | None = None
-        self.starts_early = False  # see `overlap`
         kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
         self.has_table = kinds[-1].__name__ == "tuple"
         kinds = kinds[: len(kinds) - self.has_table]
@@ -118,8 +116,7 @@ class Kernel:
                 handle, owner = self._compile(key, slots)
                 layout = "".join(scalar[1] if scalar else "Q" for scalar in self.scalars)
                 layout += "q" * (len(slots) - len(self.scalars))
-                early = self.starts_early and capability(key[0]) >= EARLY_STARTS_FROM
-                self._loaded[key] = LoadedKernel(handle, struct.Struct("<" + layout), self._pointers, early, owner)
+                self._loaded[key] = LoadedKernel(handle, struct.Struct("<" + layout), self._pointers, owner)
         return self._loaded[key]
 
     def _compile(self, key: tuple[Any, ...], slots: Sequence[Any]) -> tuple[Any, Any]:

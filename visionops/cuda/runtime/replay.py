@@ -1,7 +1,6 @@
 """Repeating a call's launches on other arrays, without the Python that worked them out."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -33,11 +32,16 @@ class _Step(NamedTuple):
     moving: list[tuple[int, int]]  # which values are offsets, and from which base
 
 
-def _queue(steps: list[_Step], bases: tuple[int, ...], scope: StreamScope) -> None:
+def _placed(steps: list[_Step], bases: tuple[int, ...]) -> Iterator[Any]:
     for kernel, grid, threads, recorded, moving in steps:
         values = recorded.copy()
         for index, base in moving:
             values[index] += bases[base]
+        yield kernel, grid, threads, values
+
+
+def _queue(steps: list[_Step], bases: tuple[int, ...], scope: StreamScope) -> None:
+    for kernel, grid, threads, values in _placed(steps, bases):
         if kernel:
             scope.queue(kernel, grid, threads, values)
         else:
@@ -47,16 +51,17 @@ def _queue(steps: list[_Step], bases: tuple[int, ...], scope: StreamScope) -> No
 class Recording:
     """The steps of a call that did no more than allocate, clear and launch.
 
-    Those after the last use of the call's arrays depend only on where the workspace is, which seldom changes. If they
-    are many, they become a CUDA graph for each such place.
+    The launches after the last use of the call's arrays depend only on where the workspace is, which seldom changes.
+    If they are many, they become a CUDA graph for each such place.
     """
 
     def __init__(self, stream: Stream, size: int, steps: list[_Step]) -> None:
-        self._size, self._bare = size, StreamScope(stream)
+        self._size, self._bare, self._graphs = size, StreamScope(stream), dict[int, Graph]()
         first = max(index + 1 for index, step in enumerate(steps) if not index or any(n >= 0 for _, n in step.moving))
         first = first if len(steps) - first >= _LEAST_GRAPH else len(steps)
-        self._steps, self._rest = steps[:first], steps[first:]
-        self._graphs: dict[int, Graph] = {}
+        # Memory is cleared only before its first use, so a clear may come sooner.
+        self._steps = steps[:first] + [step for step in steps[first:] if not step.kernel]
+        self._rest = [step for step in steps[first:] if step.kernel]
 
     def queue(self, scope: StreamScope, *addresses: int) -> int:
         """Queue them for arrays at `addresses`. Return the new address of the call's first allocation."""
@@ -68,7 +73,7 @@ class Recording:
             _queue(self._rest, bases, scope)
             return bases[-1]
         if bases[-1] not in self._graphs:
-            self._graphs[bases[-1]] = Graph(scope.stream.device, functools.partial(_queue, self._rest, bases))
+            self._graphs[bases[-1]] = Graph(scope.stream.device, _placed(self._rest, bases))
         self._graphs[bases[-1]].launch(scope)
         return bases[-1]
 

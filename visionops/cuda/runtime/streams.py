@@ -61,7 +61,6 @@ class LoadedKernel(NamedTuple):
     handle: Any
     layout: struct.Struct  # of its parameters
     pointers: list[int]  # which of them are addresses
-    starts_early: bool
     owner: Any
 
 
@@ -73,14 +72,15 @@ class _PerThread(threading.local):
         self.table = np.frombuffer(self.slots).ctypes.data + 8 * np.arange(_SLOTS, dtype=np.uint64)
         self.address = self.table.ctypes.data
         self.log: list[tuple[Any, ...]] | None = None
-        attribute, self.early = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
-        attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        attribute.value.programmaticStreamSerializationAllowed = 1
-        self.early.attrs, self.early.numAttrs = [attribute], 1
-        self.early.gridDimZ = self.early.blockDimY = self.early.blockDimZ = 1
 
 
 _thread = _PerThread()
+
+
+def parameters(loaded: LoadedKernel, values: Sequence[Any]) -> int:
+    """Return where the driver finds a launch's parameters, until this thread's next launch."""
+    loaded.layout.pack_into(_thread.slots, 0, *values)
+    return _thread.address
 
 
 @contextlib.contextmanager
@@ -146,18 +146,12 @@ class StreamScope:
 
     def queue(self, loaded: LoadedKernel, grid: tuple[int, int], threads: int, values: Sequence[Any]) -> None:
         """Launch a kernel."""
-        own, stream = _thread, self.stream.handle
-        loaded.layout.pack_into(own.slots, 0, *values)
-        if loaded.starts_early:
-            config = own.early
-            config.gridDimX, config.gridDimY, config.blockDimX, config.hStream = *grid, threads, stream
-            result = driver.cuLaunchKernelEx(config, loaded.handle, own.address, 0)
-        else:
-            result = driver.cuLaunchKernel(loaded.handle, grid[0], grid[1], 1, threads, 1, 1, 0, stream, own.address, 0)
+        address, stream = parameters(loaded, values), self.stream.handle
+        result = driver.cuLaunchKernel(loaded.handle, grid[0], grid[1], 1, threads, 1, 1, 0, stream, address, 0)
         if result[0]:
             checked(result)
-        if own.log is not None:
-            own.log.append(("queue", loaded, grid, threads, values))
+        if _thread.log is not None:
+            _thread.log.append(("queue", loaded, grid, threads, values))
 
     def clear(self, target: Pointer, items: int) -> None:
         self.clear_bytes(target.address, items * target.dtype.itemsize)
