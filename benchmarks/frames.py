@@ -18,9 +18,9 @@ PHOTO = Path(__file__).parents[1] / "examples" / "pedestrians.jpg"
 SIZES = {"640x480": (480, 640), "1920x1080": (1080, 1920)}
 
 
-def frame(rows: int, columns: int) -> np.ndarray:
-    """Return the example photograph as BGR, repeated to fill the size, so that every size has people in it."""
-    photo = read_image(PHOTO)[:, ::-1, ::-1]
+def frame(rows: int, columns: int, photo: np.ndarray | None = None) -> np.ndarray:
+    """Return a photograph as BGR, repeated to fill the size, so that every size has the example's people in it."""
+    photo = (read_image(PHOTO) if photo is None else photo)[:, ::-1, ::-1]
     return photo[np.arange(rows) % photo.shape[0]][:, np.arange(columns) % photo.shape[1]].copy()
 
 

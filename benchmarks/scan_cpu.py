@@ -10,9 +10,11 @@ from numpy.testing import assert_allclose
 import visionops as vo
 from benchmarks import chart
 from benchmarks.frames import SIZES, check_same_boxes, frame, new_sizes, opencv, reference_scan
-from benchmarks.report import DOCS, cpu_name, setting, table
+from benchmarks.report import DOCS, cpu_name, require, setting, table
 from benchmarks.timing import interleaved
 from visionops.cpu.runtime.threads import limited_to
+
+OTHERS = ("astronaut", "coffee")
 
 
 def blocks_row(cv2: Any) -> tuple[object, ...]:
@@ -24,6 +26,17 @@ def blocks_row(cv2: Any) -> tuple[object, ...]:
         assert_allclose(ours().reshape(-1, 2, 2, 9).swapaxes(1, 2).ravel(), theirs(), atol=1e-5, rtol=0)
         slow, fast = interleaved(theirs, ours, rounds=21)
     return "`hog_blocks`, beside `compute` of the same blocks", slow, fast, f"**{slow.median / fast.median:.1f}x**"
+
+
+def other_photographs(ours: Any, theirs: Any, size: tuple[int, int]) -> list[str]:
+    """Return the speed-up on each, since the time of a vote depends on the votes before it."""
+    ratios = []
+    for name in OTHERS:
+        image = frame(*size, getattr(require("skimage.data"), name)())
+        assert sorted(map(tuple, ours(image)[0])) == sorted(map(tuple, theirs(image)[0]))
+        peer, scan = interleaved(partial(theirs, image), partial(ours, image))
+        ratios.append(f"{peer.median / scan.median:.1f}x")
+    return ratios
 
 
 def run() -> str:
@@ -40,7 +53,16 @@ def run() -> str:
             check_same_boxes(ours(image), expected)
             calls = (theirs, ours, partial(vo.detect_people, min_height=96))
             peer, scan, same_range = interleaved(*(partial(call, image) for call in calls))
-            rows.append((name, threads, peer, scan, f"**{peer.median / scan.median:.1f}x**"))
+            rows.append(
+                (
+                    name,
+                    threads,
+                    peer,
+                    scan,
+                    f"**{peer.median / scan.median:.1f}x**",
+                    *other_photographs(ours, theirs, size),
+                )
+            )
             people.append((name, threads, same_range, f"**{peer.median / same_range.median:.1f}x**"))
             if threads == 1:
                 bars[name] = {
@@ -53,7 +75,10 @@ def run() -> str:
     chart.draw(DOCS / "scan.png", f"One thread of {cpu_name()}", bars)
     return "\n\n".join(
         [
-            table(("Frame", "Threads", "OpenCV, ms", "visionops, ms", "Speed-up"), rows),
+            table(
+                ("Frame", "Threads", "OpenCV, ms", "visionops, ms", "Speed-up", *(f"On `{name}`" for name in OTHERS)),
+                rows,
+            ),
             table(("`detect_people`", "Threads", "`min_height=96`, ms", "Speed-up"), people),
             table(("1920x1080 colour, one thread", "OpenCV, ms", "visionops, ms", "Speed-up"), [blocks_row(cv2)]),
             table(("Never-seen sizes near", "First call over later calls, median", "Worst of 20"), unseen),

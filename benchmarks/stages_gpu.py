@@ -70,7 +70,7 @@ def stages(torch: Any, call: Callable[[], Any], rates: np.ndarray) -> dict[str, 
     with mock.patch.object(Kernel, "launch", autospec=True, side_effect=Kernel.launch) as spy:
         call()
     found: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    for kernel, _, grid, _, *args in (launch.args for launch in spy.call_args_list):
+    for kernel, _, grid, _, *args in (launch.args for launch in spy.call_args_list if launch.args[2][0]):
         name, given = kernel.function.__name__, dict(zip(kernel.function.__annotations__, args, strict=False))
         given |= {field: value for arg in args if hasattr(arg, "_asdict") for field, value in arg._asdict().items()}
         found[STAGES.get(name, OTHER)][1] += max(needs(name, grid, given) / rates)
