@@ -32,14 +32,13 @@ AWKWARD = [
     pad(MAPS, 3, "reflect", "float16"),
     spread((3,), FRAMES),
 ]
-SAMPLE_MS = 10
 
 
-def timed(torch: Any, *calls: Any) -> list[Timing]:
+def timed(torch: Any, *calls: Any, sample_ms: float = 10) -> list[Timing]:
     def wait(result: Any) -> None:
         getattr(result, "block_until_ready", torch.cuda.synchronize)()
 
-    return per_call(*calls, wait=wait, sample_ms=SAMPLE_MS)
+    return per_call(*calls, wait=wait, sample_ms=sample_ms)
 
 
 def copy_bandwidth(torch: Any) -> float:
@@ -62,7 +61,7 @@ def _row(torch: Any, cupy: Any, jax: Any, bandwidth: float, case: Case) -> tuple
         peers["torch"] = partial(case.torch, torch, x)
     if case.name.startswith(("pad", "const")):  # CuPy's reductions take seconds on some of these shapes
         peers["cupy"] = partial(case.numpy, cupy, cupy.asarray(x))
-    ours, *others = timed(torch, partial(case.ours, x), *peers.values())
+    ours, *others = timed(torch, partial(case.ours, x), *peers.values(), sample_ms=40)
     times = dict(zip(peers, others, strict=True))
     share = (x.nbytes + out.nbytes) / ours.median / bandwidth
     gain = min(other.median for other in others) / ours.median
