@@ -40,6 +40,7 @@ class _Job(NamedTuple):
     width: int  # columns, rounded up to whole vectors
     task_rows: int
     rounded: bool
+    halves: bool
 
 
 def resize(images: Array, out: Array) -> None:
@@ -48,8 +49,19 @@ def resize(images: Array, out: Array) -> None:
     count = out.size // (rows * columns * channels)
     width = -(-columns // LANES) * LANES
     task_rows = max(_TASK_PIXELS // max(columns, images.shape[-2]), 1)
+    halves = channels <= _HALVED_CHANNELS + (images.itemsize == 1) and images.shape[-3:-1] == (2 * rows, 2 * columns)
+    width = 0 if halves else width  # which needs no tables
     job = _Job(
-        count, images.shape[-3], images.shape[-2], rows, columns, channels, width, task_rows, images.dtype.kind == "u"
+        count,
+        images.shape[-3],
+        images.shape[-2],
+        rows,
+        columns,
+        channels,
+        width,
+        task_rows,
+        images.dtype.kind == "u",
+        halves,
     )
     workers = workers_for(-(-count * rows // task_rows))
     stored, real = (
@@ -107,14 +119,12 @@ def _resize_rows(
 ) -> None:
     source_items, items = job.source_columns * job.channels, job.columns * job.channels
     total, ahead = job.images * job.rows, job.source_rows // job.rows + 1
-    few_channels = job.channels <= _HALVED_CHANNELS + (pixels.itemsize == 1)
-    halves = few_channels and job.source_rows == 2 * job.rows and job.source_columns == 2 * job.columns
     while True:
         first = next_task(queue) * job.task_rows
         if first >= total:
             return
         for row in range(first, min(first + job.task_rows, total)):
-            if halves:
+            if job.halves:
                 _halve(after(pixels, 2 * row * source_items), job.columns, job.channels, after(out, row * items))
                 continue
             run = sampling.taps(row % job.rows, job.source_rows, job.rows, rule.resampling)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from visionops.cpu.runtime.access import item, load, load_like, prefetch, store
 from visionops.cpu.runtime.kernels import Array, helper
 from visionops.cpu.runtime.lanes import gather, gather4
-from visionops.cpu.runtime.simd import LANES, Vec, fma, splat
+from visionops.cpu.runtime.simd import LANES, WIDE, Vec, fma, joined, splat
 from visionops.scalar import borders, resampling
 
 border_run = helper(borders.border_run)
 taps = helper(resampling.taps)
 
-_STEP = 4 * LANES
+_STEP = 2 * WIDE
 
 
 class Columns(NamedTuple):
@@ -93,39 +93,29 @@ def blend_rows(
                 total = fma(weight, real(item(pixels, origin + tap * row_items + i)), total)
             line[lead + i] = total
         return
-    head, middle, tail = splat(real(run.head)), splat(real(run.middle)), splat(real(run.tail))
+    head, middle, tail = _weight(real(run.head)), real(run.middle), real(run.tail)
     last = (run.length - 1) * row_items
     for start in range(0, count, _STEP):
         i = min(start, count - _STEP)  # the last step overlaps rather than read past the image
         at = origin + i
         prefetch(pixels, at + coming)
-        sums = _scaled(pixels, at, head)
+        sums = head * load_like(pixels, at, head)
         if last:
             between = at + row_items
             while between < at + last:
                 prefetch(pixels, between + coming)
-                sums = _added(pixels, between, middle, sums)
+                sums = fma(middle, load_like(pixels, between, head), sums)
                 between += row_items
             prefetch(pixels, between + coming)
-            sums = _added(pixels, between, tail, sums)
-        for part in range(len(sums)):
-            store(line, lead + i + part * LANES, sums[part])
+            sums = fma(tail, load_like(pixels, between, head), sums)
+        store(line, lead + i, sums)
 
 
 @helper
-def _scaled(pixels: Array, at: int, weight: Vec) -> tuple[Vec, ...]:
-    a, b = weight * load_like(pixels, at, weight), weight * load_like(pixels, at + LANES, weight)
-    return a, b, weight * load_like(pixels, at + 2 * LANES, weight), weight * load_like(pixels, at + 3 * LANES, weight)
-
-
-@helper
-def _added(pixels: Array, at: int, weight: Vec, sums: tuple[Vec, ...]) -> tuple[Vec, ...]:
-    return (
-        fma(weight, load_like(pixels, at, weight), sums[0]),
-        fma(weight, load_like(pixels, at + LANES, weight), sums[1]),
-        fma(weight, load_like(pixels, at + 2 * LANES, weight), sums[2]),
-        fma(weight, load_like(pixels, at + 3 * LANES, weight), sums[3]),
-    )
+def _weight(value: float) -> Vec:
+    """Return a step's worth of one weight."""
+    half = joined(splat(value), splat(value))
+    return joined(half, half)
 
 
 @helper
