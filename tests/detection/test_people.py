@@ -40,7 +40,7 @@ def test_it_finds_people_who_are_cut_by_the_frame_and_not_a_cat(fast_device, dat
 
 @pytest.mark.parametrize("side", [96, 200, 330, 700, 1000, 2000, 4900])
 def test_a_portrait_of_any_size_up_to_24_megapixels(fast_device, data, side):
-    """Her score varies with the size, and at some is just under the default threshold."""
+    """The score varies with the size, and at some is just under the default threshold."""
     image = fast_device.put(vo.resize(data.astronaut(), (side, side), channel_axis=-1))
     assert_finds(vo.detect_people(image, threshold=None if side >= 512 else 0.7), ASTRONAUT * side / 512)
 
