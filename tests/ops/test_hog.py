@@ -8,6 +8,7 @@ import visionops as vo
 from tests.helpers import reference
 from tests.helpers.support import BLOCK_TOLERANCE, layouts
 from visionops import HogSpec
+from visionops.cpu.hog import blocks as cpu_blocks
 
 SPECS = {
     "default": HogSpec(),
@@ -213,3 +214,19 @@ def test_bad_images(device, shape, dtype, options, error, message):
 def test_bad_specs(options, error, message):
     with pytest.raises(error, match=message):
         HogSpec(**options)
+
+
+@pytest.mark.boundscheck
+def test_stale_scratch_memory_changes_nothing(rng, monkeypatch):
+    specs = [vo.HogSpec(block_stride=(8, step)) for step in (1, 2, 8)]
+    cases = [(rng.integers(0, 256, (20, width), np.uint8), spec) for spec in specs for width in range(16, 50)]
+    expected = [vo.hog_blocks(*case) for case in cases]
+
+    def stale(workers, length, dtype=np.float32, real=cpu_blocks.scratch):
+        memory = real(workers, length, dtype)
+        memory.view(np.float32)[:] = rng.choice([np.nan, np.inf, -1e30, 1e30], memory.shape)
+        return memory
+
+    monkeypatch.setattr(cpu_blocks, "scratch", stale)
+    for case, own in zip(cases, expected, strict=True):
+        assert_array_equal(vo.hog_blocks(*case), own)

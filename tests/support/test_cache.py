@@ -80,7 +80,7 @@ def test_an_edit_in_a_subfolder_compiles_afresh(installed, tmp_path):
 
 def test_nowhere_to_write(installed):
     package, prelude = installed
-    (package / "postprocess" / "__pycache__").touch()  # a file in the folder's place stops root too
+    (package / "cpu" / "__pycache__").touch()  # a file in the folder's place stops root too
     nowhere = {"HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null", "NUMBA_CACHE_DIR": ""}
     assert run_python(prelude + NMS, **nowhere) == "1 True"
     assert not list(package.rglob("*.nbi"))

@@ -195,7 +195,8 @@ def _describe_subtiles(
         tile = tile_at(tiles, index)
         subtile = _subtile_at(tile, image, number - starts[index], job, geometry)
         span = (subtile.columns - 1) * geometry.stride_columns + geometry.block_columns
-        width = (span + 2 + WIDE - 1) // WIDE * WIDE  # with a neighbour on each side
+        # Columns vote in eights, and each needs a real neighbour on both sides: stale memory could vote anywhere.
+        width = ((span + LANES - 1) // LANES * LANES + 2 + WIDE - 1) // WIDE * WIDE
         columns = sampling.plan_columns(
             tap_offsets, tap_weights, subtile.left - 1, width, job.columns, tile.level_columns, job.channels, rule
         )
