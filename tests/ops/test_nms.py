@@ -54,6 +54,12 @@ def test_arrays_of_any_dtype_and_layout_and_no_classes(device):
     assert vo.nms((device.put(boxes), device.put(scores))) == vo.Detections(boxes[1:], [3, 2])
 
 
+def test_bfloat16_tensors_give_their_values(fast_device):
+    torch = pytest.importorskip("torch")
+    arrays = (torch.tensor(own, dtype=torch.bfloat16, device=fast_device.name) for own in ([[1, 2, 3, 4]], [0.5]))
+    assert vo.nms(tuple(arrays)) == vo.Detections([[1, 2, 3, 4]], [0.5])
+
+
 @pytest.mark.boundscheck
 @pytest.mark.parametrize(
     ("box", "score", "message"),

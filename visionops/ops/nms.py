@@ -66,7 +66,7 @@ def _read(detections: Any) -> list[Operand]:
     for array, name in zip(rest, _NAMES[1:], strict=False):
         require_same_place(boxes, array, name, "the boxes")
     if not boxes.on_gpu:
-        own = Detections(*(array.view for array in given))
+        own = Detections(*map(to_host, detections))  # which widens bfloat16
         return [operand(getattr(own, name), name) for name in _NAMES]
     shape = boxes.view.shape[:1]
     if boxes.view.shape[1:] != (4,) or any(array.view.shape != shape for array in rest):
