@@ -5,7 +5,7 @@ from types import EllipsisType
 import numpy as np
 
 from visionops.ops.dispatch.arrays import Operand, require_numbers
-from visionops.ops.dispatch.views import View, restride
+from visionops.ops.dispatch.views import View, permuted, restride
 from visionops.support import arguments, dtypes
 from visionops.support.arguments import MAX_SIDE
 
@@ -47,8 +47,7 @@ def channels_last(images: Operand, axis: int | None, name: str, any_numbers: boo
     if axis is None:
         view = restride(view, (*view.shape, 1), (*view.strides, view.dtype.itemsize))
     elif axis != view.ndim - 1:
-        order = [*range(axis), *range(axis + 1, view.ndim), axis]
-        view = restride(view, tuple(view.shape[i] for i in order), tuple(view.strides[i] for i in order))
+        view = permuted(view, (*range(axis), *range(axis + 1, view.ndim), axis))
     if max(view.shape[-3:-1]) > MAX_SIDE:
         raise ValueError(
             f"{name} may be at most {MAX_SIDE} pixels a side, got {arguments.size_text(view.shape[-3:-1])}"
