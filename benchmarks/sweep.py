@@ -40,9 +40,8 @@ def _laid_out(rng: np.random.Generator, x: Any) -> tuple[Any, str]:
     kind = rng.choice(["contiguous", "permuted", "sliced"], p=[0.5, 0.3, 0.2])
     if kind == "permuted":
         order = rng.permutation(x.ndim).tolist()
-        return x.permute(order).contiguous().permute(np.argsort(order).tolist()), "contiguous" if order == sorted(
-            order
-        ) else f"axes in the order {tuple(order)}"
+        layout = "contiguous" if order == sorted(order) else f"axes in the order {tuple(order)}"
+        return x.permute(order).contiguous().permute(np.argsort(order).tolist()), layout
     if kind == "sliced":
         return x.new_empty((*x.shape[:-1], x.shape[-1] + 3))[..., 1:-2].copy_(x), kind
     return x, kind
