@@ -1,8 +1,7 @@
 """Feature distillation: beside the boxes, the network learns to predict a larger network's features.
 
 Boxes say nothing of the background but that it is background. A teacher's features tell a dog from a chair at every
-position, so the same pictures teach far more. The teacher sees each picture once, and its features are then cut as the
-picture is.
+position. The teacher's features of each picture are computed beforehand, and then cut as the picture is.
 """
 
 from collections.abc import Callable, Iterable, Sequence
