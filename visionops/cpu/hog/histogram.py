@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from visionops.cpu.runtime.access import after, item, load, loader, store
+from visionops.cpu.runtime.access import after, item, load, load_wide, loader, store
 from visionops.cpu.runtime.kernels import Array, helper, keep_apart
 from visionops.cpu.runtime.lanes import load4, store4
 from visionops.cpu.runtime.simd import LANES, WIDE, Vec, filled, fma, has_avx512, minimum, splat, splat_halves, sqrt
@@ -103,7 +103,9 @@ def vote_down(
 ) -> None:
     """Sum `rows` rows of votes into so many `eights` of columns from `left` on, for one group of targets."""
     keep_apart()
-    clear(sums, 0, eights * LANES * pitch)
+    zero = filled(load_wide(sums, 0), np.float32(-0.0))  # with a plain zero, this would become a slower memset
+    for at in range(0, eights * LANES * pitch, WIDE):
+        store(sums, at, zero)
     for row in range(rows):
         weights, start = load(down, row * LANES), (row * width + left) >> 2
         for eight in range(eights):
