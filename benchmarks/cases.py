@@ -18,6 +18,10 @@ class Case(NamedTuple):
     numpy: Callable[[Any, Any], Any]  # (a module like NumPy, x)
     torch: Callable[[Any, Any], Any] | None  # (torch, x)
     tolerance: float = 0  # relative
+    order: tuple[int, ...] | None = None  # of the input's axes in memory
+
+    def laid_out(self, layout: str, order: tuple[int, ...]) -> "Case":
+        return self._replace(name=f"{self.name}, {layout}", order=order)
 
     def label(self) -> str:
         return f"{self.name}, {self.dtype}" if self.dtype != "float32" else self.name
@@ -95,7 +99,8 @@ TINY = [minmax((2, 10)), softmax((2, 10)), pad((2, 10), 1), fill((2, 10)), sprea
 
 def random_input(torch: Any, case: Case, device: str) -> Any:
     generator = torch.Generator(device).manual_seed(0)
-    x = torch.empty(case.shape, dtype=getattr(torch, case.dtype), device=device)
+    order = case.order or tuple(range(len(case.shape)))
+    x = torch.empty_permuted(case.shape, order, dtype=getattr(torch, case.dtype), device=device)
     return x.uniform_(-20, 20, generator=generator) if x.is_floating_point() else x.random_(generator=generator)
 
 

@@ -30,6 +30,8 @@ AWKWARD = [
     *(softmax((4096, 1000), dtype=dtype) for dtype in ("float16", "float64")),
     *map(minmax, [(1, 50_000_000), (1_000_000, 3), (200_000, 49)]),
     *(pad((256, 512, 7, 7), 1, mode) for mode in ("constant", "reflect")),
+    pad((3000, 2000), 3).laid_out("transposed", (1, 0)),
+    pad((8, 64, 224, 224), 3).laid_out("channels_last", (0, 2, 3, 1)),
     pad((1, 1, 100, 100), 2000, "symmetric"),
     spread((3,), (8, 1080, 1920, 3)),
 ]
@@ -47,7 +49,7 @@ def _row(torch: Any, case: Case) -> tuple[Any, ...]:
         floor = partial(out.fill, 1)
     else:
         larger = max(x, out, key=lambda array: array.nbytes)
-        floor = partial(np.copyto, larger.copy(), larger)
+        floor = partial(np.copyto, larger.copy("K"), larger)
     calls = [partial(case.ours, x), partial(case.ours, x, out), floor, partial(case.numpy, np, x)]
     if case.torch:
         calls.append(partial(case.torch, torch, tensor))

@@ -1,12 +1,22 @@
 """The kernel behind pad, const and contiguous copies: it fills a result in order, a run at a time."""
 
-import functools
-
 import numpy as np
 from numba import prange
 
-from visionops.cpu.runtime.access import LINE_BYTES, copy_line, fence, item, items_to_line, prefetch, store, stream_line
+from visionops.cpu.runs import copy_run, fill_run
+from visionops.cpu.runtime.access import (
+    LINE_BYTES,
+    copy_line,
+    fence,
+    item,
+    item_bytes,
+    items_to_line,
+    prefetch,
+    store,
+    stream_line,
+)
 from visionops.cpu.runtime.kernels import Array, In, Out, helper, kernel, next_near, next_worker, workers_for
+from visionops.cpu.short_rows import UNLISTED, copy_listed, has_constant, list_rows
 from visionops.geometry.index_maps import AXIS_FIELDS, Axis, Mapping
 from visionops.scalar import borders
 from visionops.support.dtypes import DType
@@ -19,10 +29,8 @@ _STREAMED_BYTES = 32 << 20
 _BATCH_BYTES = 2 << 10
 _BUFFER_PITCH = 32 << 10  # any closer, and one core's prefetcher takes lines from the next
 _AHEAD_BYTES = 4 << 10
-_SHORT_ROW = 32
-_LEAST_LISTED, _MOST_LISTED = 128, 1024
-_CONSTANT = -(2**62)
-_UNLISTED = np.empty(0, np.int64)
+_LEAST_LISTED = 128
+_FILLED_BYTES = 16 << 10  # rows that are filled with the constant should still be in L1 when the rest is copied
 
 
 def span(x: Array, dtype: DType) -> tuple[Array, int]:
@@ -42,9 +50,9 @@ def gather(x: Array, dtype: DType, mapping: Mapping, fill: Array, out: Array, fr
     A `fresh` result is never streamed, since its pages arrive in the cache as they are first touched.
     """
     words, origin = span(x, dtype)
-    size, offset, listed, buffers, workers = out.nbytes, mapping.offset, _UNLISTED, out, 1
+    size, offset, listed, buffers, workers = out.nbytes, mapping.offset, UNLISTED, out, 1
     if len(out) >= _LEAST_LISTED:
-        (mapping, listed), workers = _list_short_rows(mapping), workers_for(size // _TASK_BYTES)
+        (mapping, listed), workers = list_rows(mapping), workers_for(size // _TASK_BYTES)
         if size >= _STREAMED_BYTES and not fresh:
             buffers = np.empty(workers * _BUFFER_PITCH // out.itemsize, out.dtype)
     args = (
@@ -59,19 +67,6 @@ def gather(x: Array, dtype: DType, mapping: Mapping, fill: Array, out: Array, fr
         out,
     )
     _gather.light(workers, words, *args)
-
-
-@functools.lru_cache(maxsize=64)
-def _list_short_rows(mapping: Mapping) -> tuple[Mapping, Array]:
-    """Short rows are slow to work out one by one, so join inner axes into one, with a list of its offsets."""
-    if mapping.axes[0].length * mapping.unit > _SHORT_ROW:
-        return mapping, _UNLISTED
-    listed, axes = np.arange(mapping.unit), list(mapping.axes)
-    while axes and len(listed) * axes[0].length <= _MOST_LISTED:
-        length, before, source, stride = axes.pop(0)
-        index = np.array([borders.border_run(i - before, source, mapping.border)[0] for i in range(length)])[:, None]
-        listed = np.where((index < 0) | (listed == _CONSTANT), _CONSTANT, index * stride + listed).ravel()
-    return Mapping((Axis(len(listed), 0, len(listed), 0), *axes), 1, mapping.border, 0, mapping.word), listed
 
 
 @kernel
@@ -92,7 +87,7 @@ def _gather(
     """A task is a stretch of the result, which may start and end within a row."""
     for _ in prange(workers):
         worker = next_worker(queue)
-        target = buffers[worker * _BUFFER_PITCH // out.itemsize :] if streamed else out[:]
+        target = buffers[worker * _BUFFER_PITCH // item_bytes(out) :] if streamed else out[:]
         _fill_stretches(queue, worker, words, origin, axes, unit, border, listed, fill, streamed, target, out)
 
 
@@ -112,9 +107,12 @@ def _fill_stretches(
     out: Array,
 ) -> None:
     inner, steps = _axis_at(axes, 0), len(out) // unit
-    some = _TASK_BYTES // out.itemsize // unit
-    most = max(_BATCH_BYTES // out.itemsize // unit & -LINE_BYTES, 8) if streamed else some
+    some = _TASK_BYTES // item_bytes(out) // unit
+    most = max(_BATCH_BYTES // item_bytes(out) // unit & -LINE_BYTES, 8) if streamed else some
     length = inner.length
+    if len(listed):  # such rows are never cut
+        most = min(most, _FILLED_BYTES // item_bytes(out)) if has_constant(listed, length) else most
+        some, most = some // length * length, max(most // length, 1) * length
     rows, before, source, stride = _axis_at(axes, 1) if len(axes) > AXIS_FIELDS else Axis(1, 0, 1, 0)
     while True:
         at = next_near(queue, worker, -(-steps // some)) * some
@@ -126,29 +124,25 @@ def _fill_stretches(
         corner = _plane_start(plane, origin, axes, border)
         sent = at * unit if streamed else 0  # the word of the result that `target` starts with
         while at < stop:
-            if column == length:
-                row, column = row + 1, 0
-                if row == rows:
-                    plane, row = plane + 1, 0
-                    corner = _plane_start(plane, origin, axes, border)
-            count, index = min(length - column, stop - at, most), border_run(row - before, source, border)[0]
+            while column >= length:
+                row, column = row + 1, column - length
+            if row == rows:
+                plane, row = plane + 1, 0
+                corner = _plane_start(plane, origin, axes, border)
+            index, step, alike = border_run(row - before, source, border)
             start, place = corner + index * stride, at * unit - sent
+            count = min((min(alike, rows - row) if len(listed) else 1) * length - column, stop - at, most)
             if corner < 0 or index < 0:
-                _fill(fill, sent, target, place, count * unit)
-            elif len(listed) and border != borders.CONSTANT:
-                for i in range(count):
-                    store(target, place + i, item(words, start + item(listed, column + i)))
+                fill_run(fill, sent, target, place, count * unit)
             elif len(listed):
-                for i in range(count):
-                    if item(listed, column + i) == _CONSTANT:
-                        store(target, place + i, item(fill, (at + i) & (len(fill) - 1)))
-                    else:
-                        store(target, place + i, item(words, start + item(listed, column + i)))
+                if has_constant(listed, length):
+                    fill_run(fill, sent, target, place, count)
+                copy_listed(words, start, step * stride, listed, length, target, place, count)
             else:
                 _copy_row(words, start, inner, unit, border, column, count, fill, sent, target, place)
             at, column = at + count, column + count
-            if streamed and (at == stop or (at * unit - sent) * out.itemsize >= _BATCH_BYTES // 2):
-                coming = start + column * inner.stride + _AHEAD_BYTES // words.itemsize
+            if streamed and (at == stop or (at * unit - sent) * item_bytes(out) >= _BATCH_BYTES // 2):
+                coming = start + column * inner.stride + _AHEAD_BYTES // item_bytes(words)
                 sent += _send(target, at * unit - sent, at == stop, out, sent, words, coming)
 
 
@@ -164,7 +158,7 @@ def _send(buffer: Array, count: int, last: bool, out: Array, at: int, words: Arr
 
     Meanwhile the source is fetched from word `coming` on.
     """
-    per_line, done = LINE_BYTES // out.itemsize, min(items_to_line(out, at), count)
+    per_line, done = LINE_BYTES // item_bytes(out), min(items_to_line(out, at), count)
     for i in range(done):
         store(out, at + i, item(buffer, i))
     while done + per_line <= count:
@@ -212,10 +206,9 @@ def _copy_row(
         index, step, some = border_run(position, source, border)
         some, read, step = min(some, count), start + index * stride, step * stride
         if index < 0:
-            _fill(fill, phase, out, at, some * unit)
+            fill_run(fill, phase, out, at, some * unit)
         elif step == unit:
-            for i in range(some * unit):
-                store(out, at + i, item(words, read + i))
+            copy_run(words, read, out, at, some * unit)
         elif step == 0 and unit == 1:
             value = item(words, read)
             for i in range(some):
@@ -232,14 +225,3 @@ def _copy_row(
                 for i in range(some):
                     store(out, at + i * unit + word, item(words, read + i * step + word))
         position, count, at = position + some, count - some, at + some * unit
-
-
-@helper
-def _fill(fill: Array, phase: int, out: Array, at: int, count: int) -> None:
-    if len(fill) == 1:
-        value = item(fill, 0)
-        for i in range(count):
-            store(out, at + i, value)
-    else:
-        for i in range(at, at + count):
-            store(out, i, item(fill, (phase + i) & (len(fill) - 1)))

@@ -40,7 +40,7 @@ def pair(value: Any, name: str, lowest: int = 1, highest: int = 2**31 - 1) -> Pa
 
 def shape(value: Any, itemsize: int) -> tuple[int, ...]:
     """Return `value`, one length or several, as the shape of a result."""
-    lengths = tuple(value) if np.iterable(value) else (value,)
+    lengths = tuple(value) if type(value) is tuple or np.iterable(value) else (value,)
     size = itemsize
     for length in lengths:
         if type(length) is not int or length < 0:

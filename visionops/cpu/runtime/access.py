@@ -179,24 +179,35 @@ def store(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
 LINE_BYTES = 64
 
 
-def _line_mover(streams: bool) -> Any:
+def copier(size: int) -> Any:
+    """Return ``copy(target, index, source, start)``, which fills `size` bytes of the target and converts as `store`."""
+
     def typer(typing_context: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
-        count = LINE_BYTES // casts.numpy_dtype(target.dtype).itemsize
+        count = size // casts.numpy_dtype(target.dtype).itemsize
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            line = builder.load(_address(context, builder, source, values[2], values[3], count), align=1)
-            address = _address(context, builder, target, values[0], values[1], count)
-            written = builder.store(line, address, align=LINE_BYTES if streams else 1)
-            if streams:
-                written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+            items = read(context, builder, source, values[2], values[3], count)
+            write(context, builder, target, values[0], values[1], items, carried(source))
 
         return types.void(target, types.intp, source, types.intp), generate
 
     return intrinsic(typer)
 
 
-# Each moves a cache line's worth. Streaming needs an aligned target and a later `fence`, and skips reading the target.
-copy_line, stream_line = _line_mover(False), _line_mover(True)
+copy_line = copier(LINE_BYTES)
+
+
+@intrinsic
+def stream_line(typing_context: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
+    """Move a cache line without reading the target, which must be aligned. It needs a later `fence`."""
+    count = LINE_BYTES // casts.numpy_dtype(target.dtype).itemsize
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        line = builder.load(_address(context, builder, source, values[2], values[3], count), align=1)
+        written = builder.store(line, _address(context, builder, target, values[0], values[1], count), align=LINE_BYTES)
+        written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+
+    return types.void(target, types.intp, source, types.intp), generate
 
 
 @intrinsic
@@ -209,10 +220,17 @@ def fence(typing_context: Any) -> Any:
     return types.void(), generate
 
 
+@intrinsic
+def item_bytes(typing_context: Any, array: Any) -> Any:
+    """``array.itemsize`` as a constant. Numba reads its own at run time, and then really divides by it."""
+    size = casts.numpy_dtype(array.dtype).itemsize
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, size)
+
+
 @helper
 def items_to_line(array: Array, index: int) -> int:
     """Return how many items from `index` on lie before the start of a cache line."""
-    return int(-(np.int64(array.ctypes.data) + index * array.itemsize) % LINE_BYTES // array.itemsize)
+    return int(-(np.int64(array.ctypes.data) + index * item_bytes(array)) % LINE_BYTES // item_bytes(array))
 
 
 def aligned(items: int) -> Array:

@@ -37,15 +37,22 @@ def helper(function: _Function) -> _Function:
     return jit(function)
 
 
-@intrinsic
-def keep_apart(typing_context: Any) -> Any:
-    """Keep the calling helper from being inlined. Within a large kernel, a loop may spill or stay scalar."""
+def _marker(*attributes: str) -> Any:
+    def typer(typing_context: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            builder.function.attributes.discard("alwaysinline")
+            for attribute in attributes:
+                builder.function.attributes.add(attribute)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.function.attributes.discard("alwaysinline")
-        builder.function.attributes.add("noinline")
+        return numba.void(), generate
 
-    return numba.void(), generate
+    return intrinsic(typer)
+
+
+# Each keeps the calling helper from being inlined. Within a large kernel, a loop may spill or stay scalar.
+keep_apart = _marker("noinline")
+# This one also leaves its loops as they are written, for loops too short to repay unrolling and tests for overlap.
+keep_plain = _marker("noinline", "optsize")
 
 
 @intrinsic
