@@ -6,14 +6,16 @@ gather. The sums are those of `visionops.cpu.sampling`, in the same order.
 
 from typing import NamedTuple
 
-from visionops.cpu.runtime.access import item, loader, store
+from visionops.cpu.runtime.access import after, item, loader, store
 from visionops.cpu.runtime.kernels import Array, helper, keep_apart
 from visionops.cpu.runtime.lanes import picker
 from visionops.cpu.runtime.simd import LANES, WIDE, Vec, floor, fma, has_avx512, select
 from visionops.cpu.sampling import Columns
 
 WIDTH = WIDE if has_avx512() else LANES
+ROWS = 4  # that share one reading of the tables
 _MOST_WINDOWS = 3
+OVERHANG = _MOST_WINDOWS * WIDE  # what a tap may read past the end of a line
 _LEAST_ROWS = 100  # of one worker, which repay the making of the tables
 _MOST_ENTRIES = 1 << 18  # beyond this the tables leave the cache
 _load, _pick = loader(WIDTH), picker(WIDTH)
@@ -31,8 +33,7 @@ class NearColumns(NamedTuple):
 
 def table_length(taps: int, channels: int, source: int, target: int, rows: int) -> int:
     """The room for each table of `NearColumns`, where those of `Columns` need `taps`, or 0 if they would not help."""
-    # A gather fetches all of a pixel's channels at once, so in colour it loses only where the image grows.
-    is_near = source < (_MOST_WINDOWS if channels == 1 else 1) * target
+    is_near = source < _MOST_WINDOWS * target
     return 2 * taps * channels if is_near and rows >= _LEAST_ROWS and taps * channels <= _MOST_ENTRIES else 0
 
 
@@ -60,30 +61,43 @@ def plan_near(
 
 
 @helper
-def blend_near(line: Array, near: NearColumns, items: int, rounded: bool, out: Array, row: int) -> None:
-    """Write a row of results to `out`, from item `row` on."""
+def blend_near(lines: Array, rows: int, near: NearColumns, items: int, rounded: bool, out: Array) -> None:
+    """Write `rows` rows of results to `out`. `lines` has room for `ROWS` lines."""
     keep_apart()
     if near.windows == 1 and near.depth == 2:  # with constants, the loops within are written out
-        _blend(line, near, 1, 2, items, rounded, out, row)
+        _blend(lines, rows, near, 1, 2, items, rounded, out)
     elif near.windows < _MOST_WINDOWS:
-        _blend(line, near, 2, near.depth, items, rounded, out, row)
+        _blend(lines, rows, near, 2, near.depth, items, rounded, out)
     else:
-        _blend(line, near, _MOST_WINDOWS, near.depth, items, rounded, out, row)
+        _blend(lines, rows, near, _MOST_WINDOWS, near.depth, items, rounded, out)
 
 
 @helper
 def _blend(
-    line: Array, near: NearColumns, windows: int, depth: int, items: int, rounded: bool, out: Array, row: int
+    lines: Array, rows: int, near: NearColumns, windows: int, depth: int, items: int, rounded: bool, out: Array
 ) -> None:
-    entry = 0
+    """Past the last row, that row is repeated."""
+    entry, pitch = 0, len(lines) // ROWS
+    second, third, fourth = min(1, rows - 1), min(2, rows - 1), rows - 1
+    four = lines, after(lines, second * pitch), after(lines, third * pitch), after(lines, fourth * pitch)
     for first in range(0, items, WIDTH):
-        total = _load(near.weights, entry * WIDTH) * _tap(line, near, windows, entry)
+        weight = _load(near.weights, entry * WIDTH)
+        a, b = weight * _tap(four[0], near, windows, entry), weight * _tap(four[1], near, windows, entry)
+        c, d = weight * _tap(four[2], near, windows, entry), weight * _tap(four[3], near, windows, entry)
         for other in range(entry + 1, entry + depth):
-            weight = _load(near.weights, other * WIDTH)
-            # An unused tap is skipped, since zero times infinity is NaN.
-            total = select(weight > 0.0, fma(weight, _tap(line, near, windows, other), total), total)
-        store(out, row + min(first, items - WIDTH), floor(total + 0.5) if rounded else total)
+            a, b = _added(a, four[0], near, windows, other), _added(b, four[1], near, windows, other)
+            c, d = _added(c, four[2], near, windows, other), _added(d, four[3], near, windows, other)
+        at = min(first, items - WIDTH)
+        for row, total in ((0, a), (second, b), (third, c), (fourth, d)):
+            store(out, row * items + at, floor(total + 0.5) if rounded else total)
         entry += depth
+
+
+@helper
+def _added(total: Vec, line: Array, near: NearColumns, windows: int, entry: int) -> Vec:
+    """An unused tap is skipped, since zero times infinity is NaN."""
+    weight = _load(near.weights, entry * WIDTH)
+    return select(weight > 0.0, fma(weight, _tap(line, near, windows, entry), total), total)
 
 
 @helper

@@ -1,13 +1,15 @@
 """Resizing on the CPU, through the same row sampler as the pyramid."""
 
+import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numba import prange
 
 from visionops.cpu import near_columns, sampling
-from visionops.cpu.near_columns import NearColumns, blend_near, plan_near
-from visionops.cpu.runtime.access import after, item, load, store
+from visionops.cpu.near_columns import ROWS, blend_near, plan_near
+from visionops.cpu.runtime.access import after, item, items_to_line, load, store
 from visionops.cpu.runtime.kernels import (
     Array,
     In,
@@ -21,11 +23,14 @@ from visionops.cpu.runtime.kernels import (
     workers_for,
 )
 from visionops.cpu.runtime.lanes import store4
-from visionops.cpu.runtime.simd import LANES, floor, has_avx512
+from visionops.cpu.runtime.simd import LANES, WIDE, floor, has_avx512
 from visionops.geometry.scan_plan import Sampling
 from visionops.scalar import resampling
 from visionops.support import dtypes
+from visionops.support.arguments import Pair
+from visionops.support.dtypes import DType
 
+_RULE = Sampling()
 _TASK_PIXELS = 1 << 14
 _HALVED_CHANNELS = 3 if has_avx512() else 2  # up to which `_halve` vectorises well; for bytes, one more
 
@@ -43,103 +48,100 @@ class _Job(NamedTuple):
     halves: bool
 
 
+class _Room(NamedTuple):
+    """Where each part of a worker's scratch ends. Its integers and its reals both start with the two tables."""
+
+    taps: int
+    near_taps: int
+    starts: int  # among the integers
+    line: int  # the length of one
+    lines: int
+    results: int
+
+
 def resize(images: Array, out: Array) -> None:
     """Fill contiguous `out` from `images`; both are shaped (..., rows, columns, channels)."""
-    rows, columns, channels = out.shape[-3:]
-    count = out.size // (rows * columns * channels)
-    width = -(-columns // LANES) * LANES
-    task_rows = max(_TASK_PIXELS // max(columns, images.shape[-2]), 1)
-    halves = channels <= _HALVED_CHANNELS + (images.itemsize == 1) and images.shape[-3:-1] == (2 * rows, 2 * columns)
-    width = 0 if halves else width  # which needs no tables
-    job = _Job(
-        count,
-        images.shape[-3],
-        images.shape[-2],
-        rows,
-        columns,
-        channels,
-        width,
-        task_rows,
-        images.dtype.kind == "u",
-        halves,
+    count = out.size // math.prod(out.shape[-3:])
+    job, real = _plan(count, images.shape[-3:], out.shape[-3:-1], images.dtype)
+    workers, stored = workers_for(-(-count * job.rows // job.task_rows)), dtypes.stored(images.dtype)
+    room = _room(job, real, workers)
+    memory = scratch(workers, room.starts, np.int32), scratch(workers, room.results, real)
+    _resize(
+        workers, np.ascontiguousarray(images).ravel().view(stored), job, room, _RULE, *memory, out.ravel().view(stored)
     )
-    workers = workers_for(-(-count * rows // task_rows))
-    stored, real = (
-        dtypes.stored(images.dtype),
-        resampling.resampling_dtype(images.dtype, images.shape[-3:-1], (rows, columns)),
-    )
-    taps = sampling.table_length(width, job.source_columns, columns)
-    lines = scratch(workers, sampling.line_length(job.source_columns, channels), real)
-    own_rows = count * rows // workers if real == np.float32 else 0
-    near = near_columns.table_length(taps, channels, job.source_columns, columns, own_rows)
-    tables = scratch(workers, taps + near + near // LANES, np.int32), scratch(workers, taps + near, real)
-    results = scratch(workers, width * channels + LANES, real)
-    pixels = np.ascontiguousarray(images).ravel().view(stored)
-    _resize(workers, pixels, job, taps, near, Sampling(), lines, *tables, results, out.ravel().view(stored))
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(count: int, source: tuple[int, int, int], target: Pair, dtype: DType) -> tuple[_Job, DType]:
+    """With the job comes the dtype in which to sum."""
+    (rows, columns), channels = target, source[2]
+    halves = channels <= _HALVED_CHANNELS + (dtype.itemsize == 1) and source[:2] == (2 * rows, 2 * columns)
+    width = 0 if halves else -(-columns // LANES) * LANES  # halving needs no tables
+    task_rows = -(-_TASK_PIXELS // (ROWS * max(columns, source[1]))) * ROWS
+    job = _Job(count, *source[:2], rows, columns, channels, width, task_rows, dtype.kind == "u", halves)
+    return job, resampling.resampling_dtype(dtype, source[:2], target)
+
+
+@functools.lru_cache(maxsize=256)
+def _room(job: _Job, real: DType, workers: int) -> _Room:
+    taps = sampling.table_length(job.width, job.source_columns, job.columns)
+    own_rows = job.images * job.rows // workers if real == np.float32 else 0
+    near = near_columns.table_length(taps, job.channels, job.source_columns, job.columns, own_rows)
+    taps, near = (-(-length // WIDE) * WIDE for length in (taps, near))
+    line = -(-sampling.line_length(job.source_columns, job.channels) // WIDE) * WIDE + near_columns.OVERHANG
+    lines = taps + near + line * (ROWS if near else 1)
+    return _Room(taps, taps + near, taps + near + near // LANES, line, lines, lines + job.width * job.channels + LANES)
 
 
 @kernel
 def _resize(
-    queue: Out,
-    workers: int,
-    pixels: In,
-    job: _Job,
-    taps: int,
-    near_taps: int,
-    rule: Sampling,
-    lines: Out,
-    offsets: Out,
-    weights: Out,
-    results: Out,
-    out: Out,
+    queue: Out, workers: int, pixels: In, job: _Job, room: _Room, rule: Sampling, integers: Out, reals: Out, out: Out
 ) -> None:
-    """A task is a run of output rows. In `offsets` and `weights`, the near columns follow `taps` entries."""
+    """A task is a run of output rows."""
     for _ in prange(workers):
         mine = next_worker(queue)
-        columns = sampling.plan_columns(
-            offsets[mine], weights[mine], 0, job.width, job.source_columns, job.columns, job.channels, rule
-        )
-        items = job.columns * job.channels if near_taps else 0
-        tables = offsets[mine][taps + near_taps :], offsets[mine][taps:], weights[mine][taps:]
-        near = plan_near(columns, job.channels, items, tables[0], tables[1], tables[2])
-        _resize_rows(queue, pixels, job, rule, columns, near, lines[mine], results[mine], out)
+        _resize_rows(queue, pixels, job, room, rule, integers[mine], reals[mine], out)
 
 
 @helper
 def _resize_rows(
-    queue: Array,
-    pixels: Array,
-    job: _Job,
-    rule: Sampling,
-    columns: sampling.Columns,
-    near: NearColumns,
-    line: Array,
-    result: Array,
-    out: Array,
+    queue: Array, pixels: Array, job: _Job, room: _Room, rule: Sampling, integers: Array, reals: Array, out: Array
 ) -> None:
+    integers, reals = after(integers, items_to_line(integers, 0)), after(reals, items_to_line(reals, 0))
     source_items, items = job.source_columns * job.channels, job.columns * job.channels
+    columns = sampling.plan_columns(integers, reals, 0, job.width, job.source_columns, job.columns, job.channels, rule)
+    near_items = items if room.near_taps > room.taps else 0
+    near = plan_near(
+        columns, job.channels, near_items, integers[room.near_taps :], integers[room.taps :], reals[room.taps :]
+    )
+    lines, result = reals[room.near_taps : room.lines], reals[room.lines :]
     total, ahead = job.images * job.rows, job.source_rows // job.rows + 1
     while True:
         first = next_task(queue) * job.task_rows
+        stop = min(first + job.task_rows, total)
         if first >= total:
             return
-        for row in range(first, min(first + job.task_rows, total)):
+        for row in range(first, stop):
             if job.halves:
                 _halve(after(pixels, 2 * row * source_items), job.columns, job.channels, after(out, row * items))
                 continue
             run = sampling.taps(row % job.rows, job.source_rows, job.rows, rule.resampling)
-            sampling.blend_rows(
-                pixels, row // job.rows * job.source_rows * source_items, source_items, run, ahead, columns, line
-            )
-            if near.windows:
-                blend_near(line, near, items, job.rounded, out, row * items)
-                continue
-            _blend_columns(line, columns, job.channels, result)
-            whole = items // LANES * LANES
-            for i in range(0, whole, LANES):
-                store(out, row * items + i, floor(load(result, i) + 0.5) if job.rounded else load(result, i))
-            for i in range(whole, items):
-                store(out, row * items + i, np.floor(result[i] + result.dtype.type(0.5)) if job.rounded else result[i])
+            image, waiting = row // job.rows * job.source_rows * source_items, row % ROWS if near.windows else 0
+            sampling.blend_rows(pixels, image, source_items, run, ahead, columns, after(lines, waiting * room.line))
+            if not near.windows:
+                _blend_columns(lines, columns, job.channels, result)
+                _write_row(result, items, job.rounded, after(out, row * items))
+            elif waiting == ROWS - 1 or row == stop - 1:
+                blend_near(lines, waiting + 1, near, items, job.rounded, after(out, (row - waiting) * items))
+
+
+@helper
+def _write_row(result: Array, items: int, rounded: bool, out: Array) -> None:
+    whole = items // LANES * LANES
+    for i in range(0, whole, LANES):
+        store(out, i, floor(load(result, i) + 0.5) if rounded else load(result, i))
+    for i in range(whole, items):
+        store(out, i, np.floor(result[i] + result.dtype.type(0.5)) if rounded else result[i])
 
 
 @helper
