@@ -116,6 +116,21 @@ def test_a_fork_beside_tbb_warns_of_nothing():
     assert run_python(code, LD_LIBRARY_PATH=str(Path(sys.prefix, "lib"))) == "tbb 0 0"
 
 
+def test_a_process_on_one_core_ends_after_a_fork():
+    if not list(Path(sys.prefix, "lib").glob("libtbb.so*")):
+        pytest.skip("tbb is not installed")
+    script = """
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import numpy as np, visionops as vo
+        total = vo.const(2, 1 << 20).sum()
+        if not (child := os.fork()):
+            os._exit(0)
+        print(total, os.waitpid(child, 0)[1])
+    """
+    assert run_python(textwrap.dedent(script), 100, LD_LIBRARY_PATH=str(Path(sys.prefix, "lib"))) == "2097152 0"
+
+
 def test_a_lone_worker_wakes_no_pool_and_a_stall_moves_work_off_it(photo, monkeypatch):
     if (allowed := threads.worker_count()) < 2 or numba.threading_layer() != "omp":
         pytest.skip("needs two threads on OpenMP")

@@ -80,14 +80,19 @@ def _will_be_tbb() -> bool:
     return True
 
 
+def _is_serial() -> bool:
+    """With one core no pool is started: TBB's would then keep a process that has forked from ever ending."""
+    return _forked or numba.config.NUMBA_NUM_THREADS == 1
+
+
 def numba_pool_is_safe() -> bool:
     """Whether a ``parallel=True`` kernel may run here."""
-    return not _forked and _layer() != "workqueue"
+    return not _is_serial() and _layer() != "workqueue"
 
 
 def worker_count() -> int:
     """The threads that the caller allows, through ``NUMBA_NUM_THREADS`` or ``numba.set_num_threads``."""
-    if _forked:
+    if _is_serial():
         return 1
     _layer()
     return int(numba.get_num_threads())
