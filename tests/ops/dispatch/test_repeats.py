@@ -64,6 +64,18 @@ def test_calls_with_workspace(name, rng, monkeypatch):
         close(GPU.get(CALLS[name](GPU.put(x))), CALLS[name](x))
 
 
+@pytest.mark.parametrize("name", ["softmax", "number"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_result_that_adjoins_its_input_is_repeated(name, first, rng, monkeypatch):
+    """Allocators place arrays so whenever their sizes are round."""
+    for index in range(ENOUGH):
+        if index == ENOUGH - 1:
+            forbid_planning(monkeypatch)
+        memory = rng.random((2, 3, 8), np.float32)
+        x, out = GPU.put_views(memory, memory[first], memory[1 - first])
+        close(GPU.get(CALLS[name](x, out)), CALLS[name](memory[first]))
+
+
 def test_an_out_that_comes_to_overlap(rng):
     for start in (32, 32, 32, 4, 4, 4, 0, 0, 0, 8, 12):
         memory = rng.random(44, np.float32)

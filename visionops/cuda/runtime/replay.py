@@ -32,20 +32,19 @@ class _Step(NamedTuple):
     moving: list[tuple[int, int]]  # which values are offsets, and from which base
 
 
-def _placed(steps: list[_Step], bases: tuple[int, ...]) -> Iterator[Any]:
-    for kernel, grid, threads, recorded, moving in steps:
-        values = recorded.copy()
-        for index, base in moving:
-            values[index] += bases[base]
-        yield kernel, grid, threads, values
+def _placed(step: _Step, bases: tuple[int, ...]) -> list[Any]:
+    values = step.values.copy()
+    for index, base in step.moving:
+        values[index] += bases[base]
+    return values
 
 
 def _queue(steps: list[_Step], bases: tuple[int, ...], scope: StreamScope) -> None:
-    for kernel, grid, threads, values in _placed(steps, bases):
-        if kernel:
-            scope.queue(kernel, grid, threads, values)
+    for step in steps:
+        if step.kernel:
+            scope.queue(step.kernel, step.grid, step.threads, _placed(step, bases))
         else:
-            scope.clear_bytes(*values)
+            scope.clear_bytes(*_placed(step, bases))
 
 
 class Recording:
@@ -73,7 +72,8 @@ class Recording:
             _queue(self._rest, bases, scope)
             return bases[-1]
         if bases[-1] not in self._graphs:
-            self._graphs[bases[-1]] = Graph(scope.stream.device, _placed(self._rest, bases))
+            launches: list[Any] = [(*step[:3], _placed(step, bases)) for step in self._rest]
+            self._graphs[bases[-1]] = Graph(scope.stream.device, launches)
         self._graphs[bases[-1]].launch(scope)
         return bases[-1]
 

@@ -49,9 +49,10 @@ def own_stream(device: int) -> Stream:
 
 
 def _free_staging() -> tuple[int, memoryview]:
-    with contextlib.suppress(IndexError):
+    try:
         return _idle_staging.pop()
-    address = int(checked(driver.cuMemHostAlloc(STAGING_BYTES, driver.CU_MEMHOSTALLOC_PORTABLE)))
+    except IndexError:
+        address = int(checked(driver.cuMemHostAlloc(STAGING_BYTES, driver.CU_MEMHOSTALLOC_PORTABLE)))
     return address, memoryview((ctypes.c_uint8 * STAGING_BYTES).from_address(address))
 
 

@@ -17,10 +17,13 @@ _PLAIN = frozenset((int, str, NoneType, EllipsisType))
 
 
 @functools.lru_cache(maxsize=256)
-def _replay(source: _Layout, target: _Layout, *key: Any) -> tuple[Any, int, int]:
-    """With it come the distances from the source's address to the target's between which they may share a vector."""
-    (low, high), (start, stop) = (DeviceView(0, *layout).bounds for layout in (source, target))
-    return cuda_module("runtime.replay").Replay(), low - stop - VECTOR_BYTES, high - start + VECTOR_BYTES
+def _replay(source: _Layout, target: _Layout, skew: int, *key: Any) -> tuple[Any, int, int]:
+    """With it come the distances from the source's address to the target's between which they share a vector.
+
+    The source starts `skew` bytes into a vector.
+    """
+    (low, high), (start, stop) = DeviceView(skew, *source).bounds, DeviceView(skew, *target).bounds
+    return cuda_module("runtime.replay").Replay(), (low & -VECTOR_BYTES) - stop, -(-high & -VECTOR_BYTES) - start
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,13 +72,14 @@ def repeated(primitive: Callable[..., Any], source: Operand, out: Any, *settings
     if not (target.on_gpu and target.writable):
         return primitive(source, out, *settings)
     start, distance = view.address, target.view.address - view.address
-    places = start % VECTOR_BYTES, distance % VECTOR_BYTES, not distance
-    replay, before, after = _replay(layout, target.view[1:], primitive, key, places)
+    places = distance % VECTOR_BYTES, not distance
+    replay, before, after = _replay(layout, target.view[1:], start % VECTOR_BYTES, primitive, key, places)
     if distance and before < distance < after:
         return primitive(source, out, *settings)
     result = target.array if out is None else out
     if replay.recorded:
-        target.mark_written()
+        if out is not None:
+            target.mark_written()
         replay.recorded.run(start, start + distance)
         return result
     with replay.recording(view, target.view):

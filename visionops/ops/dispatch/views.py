@@ -81,5 +81,5 @@ def permuted(view: View, order: Order) -> View:
     if not order:
         return view
     if isinstance(view, DeviceView):
-        return view._replace(shape=in_order(view.shape, order), strides=in_order(view.strides, order))
+        return restride(view, in_order(view.shape, order), in_order(view.strides, order))
     return view.transpose(order)
