@@ -241,6 +241,10 @@ def _high_product(a, b):
     return (int(a) % 2**64) * (int(b) % 2**64) >> 64
 
 
+def _permuted_bytes(a, b, picks):
+    return np.int32([a, b]).view(np.uint8)[[picks >> 4 * digit & 7 for digit in range(4)]].view(np.int32)[0]
+
+
 def _exchange(module, value):
     """It waits for the whole block, so all its threads must call. Two sets of slots spare a second wait."""
     thread = threading.current_thread()
@@ -290,6 +294,7 @@ def install():
         dmul_rn=np.multiply,
         fma_rn=_exact_fma,
         fmaf_rn=lambda *args: _fma(None, *args),
+        byte_perm=_permuted_bytes,
         umul64hi=_high_product,
     )
     kernelapi.FakeCUDAModule.fma = _fma

@@ -102,3 +102,23 @@ def test_the_quick_ways_give_the_bits_of_the_general_one(rng, monkeypatch, dtype
     monkeypatch.setattr("visionops.cpu.near_columns._MOST_ENTRIES", 0)
     for x, shape, found in cases:
         assert_array_equal(found, vo.resize(x, shape, channel_axis=-1)[..., : found.shape[3]])
+
+
+@pytest.mark.boundscheck
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize("start", range(4))
+def test_rows_at_every_alignment(device, rng, dtype, start):
+    memory = random_items(rng, (start + 7 * 531,), dtype)
+    image = memory[start:].reshape(7, 531)
+    (given,) = device.put_views(memory, image)
+    assert_allclose(
+        device.get(vo.resize(given, (5, 40))), reference.resize(image, (5, 40)), atol=TOLERANCES[dtype], rtol=0
+    )
+
+
+@pytest.mark.boundscheck
+@pytest.mark.parametrize("rows", range(101, 105))
+def test_rows_that_are_enlarged_together_may_be_of_different_images(rng, rows):
+    images = random_items(rng, (3, 45, 31, 3), "uint8")
+    for found, image in zip(vo.resize(images, (rows, 50), channel_axis=-1), images, strict=True):
+        assert_allclose(found, reference.resize(image, (rows, 50)), atol=TOLERANCES["uint8"], rtol=0)

@@ -4,10 +4,11 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from visionops.cuda.runtime.kernels import device_function, libdevice
-from visionops.cuda.runtime.scalars import int64
+from visionops.cuda.runtime.scalars import int32, int64, uint32, uint64
 from visionops.structures.device_memory import VECTOR_BYTES, Pointer
 
 TABLE_AXES = 3
@@ -27,9 +28,27 @@ def divide(number: int, divisor: int, inverse: int) -> tuple[int, int]:
     return (quotient + 1, rest - divisor) if rest >= divisor else (quotient, rest)
 
 
+def short_reciprocal(divisor: int) -> int:
+    """Return 2**31 over `divisor`, just under."""
+    return (2**31 - 1) // divisor
+
+
+@device_function
+def short_divide(number: int32, divisor: int32, inverse: int32) -> tuple[int32, int32]:
+    """As `divide`, in 32 bits."""
+    quotient = int32(uint64(uint32(number)) * uint64(uint32(inverse)) >> uint64(31))
+    rest = int32(number - quotient * divisor)
+    return (int32(quotient + 1), int32(rest - divisor)) if rest >= divisor else (quotient, rest)
+
+
 def skew(pointer: Pointer) -> int:
     """Return how many items past the start of a vector `pointer` is."""
     return pointer.address % VECTOR_BYTES // pointer.dtype.itemsize
+
+
+def as_words(pointer: Pointer) -> tuple[Pointer, Pointer, int]:
+    """Return `pointer`, the uint32 that it points into, and the bytes by which that starts earlier."""
+    return pointer, Pointer(pointer.address & -4, np.dtype(np.uint32)), pointer.address & 3
 
 
 def axis_parameters(rows: Sequence[tuple[int, ...]], width: int) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from visionops.cuda.indexing import as_vector, axis_parameters, divide, reciprocal, skew
+from visionops.cuda.indexing import as_vector, as_words, axis_parameters, divide, reciprocal, skew
 from visionops.cuda.runtime.access import write
 from visionops.cuda.runtime.kernels import Kernel, Ptr, blocks_for, cuda, device_function, kernel
 from visionops.cuda.runtime.scalars import int32, int64, uint32, uint64
@@ -237,7 +237,7 @@ def pad(x: DeviceView, mapping: Mapping, value: NDArray[Any], out: DeviceView, f
     item, word = dtypes.UNSIGNED[mapping.word], dtypes.UNSIGNED[4]
     address, items = x.address + mapping.offset * mapping.word, Pointer(out.address, item)
     tile_vectors, *geometry = _geometry(mapping)
-    source = _Source(Pointer(address, item), Pointer(address & -4, word), address & 3)
+    source = _Source(*as_words(Pointer(address, item)))
     result = _Result(items, Pointer(out.address & -VECTOR_BYTES, word), skew(items), mapping.size, tile_vectors)
     blocks = blocks_for((mapping.size + result.early_items) * mapping.word, tile_vectors * VECTOR_BYTES)
     with StreamScope(out.stream) as scope:

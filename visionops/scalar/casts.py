@@ -27,7 +27,9 @@ class Halves(NamedTuple):
 def numpy_dtype(numba_type: Any) -> DType:
     """Return the dtype behind the item type of a kernel's array or pointer."""
     fields = getattr(numba_type, "fields", None)
-    return np.dtype(numba_type.name) if fields is None else BFLOAT16 if "bfloat16" in fields else HALF
+    if fields is None:
+        return dtypes.stored(np.dtype(numba_type.name))
+    return BFLOAT16 if "bfloat16" in fields else HALF
 
 
 def element(dtype: DType) -> Any:
