@@ -11,6 +11,7 @@ from tests.helpers.support import PEDESTRIANS, random_model, random_network
 from visionops.cpu import suppression
 from visionops.cpu.network.crops import crops
 from visionops.geometry import boxes
+from visionops.geometry.scan_plan import sources
 from visionops.ops.dispatch.arrays import operand
 from visionops.ops.pixels import Images
 from visionops.postprocess.candidates import Candidates
@@ -28,7 +29,7 @@ def random_regions(rng, count, images):
 def outputs_on(device, images, table, shape, network):
     source = operand(device.put(images), "images")
     with Images(source, source.view) as converted:
-        return source.backend.crop_outputs(converted.pixels, table, shape, network)
+        return source.backend.crop_outputs(converted.pixels, sources(converted.shapes), table, shape, network)
 
 
 @pytest.mark.boundscheck

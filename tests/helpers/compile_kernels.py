@@ -14,6 +14,7 @@ from numba.cuda import dispatcher
 import visionops as vo
 from tests.helpers import simulator
 from visionops.compat.opencv import HOGDescriptor
+from visionops.geometry.scan_plan import sources
 from visionops.ops.dispatch.arrays import cuda_module, operand
 
 
@@ -35,7 +36,9 @@ def main(folder):
         vo.Detector([model, vo.load_model("people")], min_height=400).detect(simulator.Array((600, 300, 3), dtype))
     for dtype in ("uint8", "float32"):
         pixels = operand(simulator.Array((1, 128, 64, 3), dtype), "images").view
-        cuda_module("backend").crop_outputs(pixels, np.ones((1, 6), np.int64), stage.crop_shape, stage.network)
+        cuda_module("backend").crop_outputs(
+            pixels, sources(((128, 64),)), np.ones((1, 6), np.int64), stage.crop_shape, stage.network
+        )
     vo.nms((simulator.Array((3, 4), "float32"), simulator.Array((3,), "float32")))
     vo.resize(simulator.Array((1, 5000), "uint8"), (1, 1))
     deep = operand(simulator.Array((1, 8, 8, 1), "uint16"), "images").view

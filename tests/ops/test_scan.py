@@ -11,6 +11,7 @@ from tests.helpers import reference
 from tests.helpers.support import SCORE_TOLERANCE, random_model
 from visionops.cpu import scan as cpu_scan
 from visionops.geometry import planning, scan_plan
+from visionops.geometry.pyramid import Levels
 from visionops.ops.dispatch.arrays import cuda_module, operand
 from visionops.ops.features import KINDS
 from visionops.ops.pixels import Images
@@ -22,9 +23,9 @@ OPENCV = scan_plan.Sampling(resampling.OPENCV_LINEAR, borders.REFLECT)
 NATIVE = scan_plan.Sampling(resampling.AREA, borders.EDGE)
 
 
-def scan(source, *args):
+def scan(source, levels, *args):
     with Images(source, source.view) as images:
-        return scan_windows(images, *args)
+        return scan_windows(images, Levels(levels), *args)
 
 
 def every_window(device, images, levels, models, stride, padding, sampling):
@@ -164,7 +165,7 @@ def test_a_small_budget_changes_no_bit(fast_device, rng, monkeypatch, budget, st
 @pytest.mark.parametrize("stride", [(8, 8), (4, 4)])
 def test_tiles_stay_within_the_budget(shape, stride):
     budget = scan_plan.Budget(16 << 20, 64 << 20, 0)
-    plan = planning.plan_scan(shape, (shape,), vo.HogSpec(), ((15, 7),), stride, (0, 0), NATIVE, budget)
+    plan = planning.plan_scan((shape,), Levels((shape,)), vo.HogSpec(), ((15, 7),), stride, (0, 0), NATIVE, budget)
     assert max(chunk.grid.blocks for chunk in plan.chunks) * 36 * 4 <= budget.tile_bytes
     assert plan.counts == (((shape[0] - 128) // stride[0] + 1) * ((shape[1] - 64) // stride[1] + 1),)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from visionops.geometry import scan_plan
 from visionops.geometry.boxes import Boxes
 from visionops.ops.pixels import Images
 from visionops.postprocess import calibration, regression
@@ -36,9 +37,10 @@ def rescore(images: Images, model: Model, found: Candidates, both_ways: bool = F
     assert stage
     if not len(found.image):
         return found
-    shapes = (images.given.shape[1:3], stage.crop_shape)
+    sources = scan_plan.sources(images.shapes)
+    shapes = (sources[:, 1:], stage.crop_shape)
     regions, anchors = regression.boxes_to_crops(found.image, found.boxes, stage.object_height, *shapes, both_ways)
-    outputs = images.source.backend.crop_outputs(images.pixels, regions, stage.crop_shape, stage.network)
+    outputs = images.source.backend.crop_outputs(images.pixels, sources, regions, stage.crop_shape, stage.network)
     if (regressed := regression.apply_deltas(anchors, outputs, model.aspect)) is None:
         raise ValueError(f"the second stage of {model.name} has weights so large that it overflowed float32")
     return Candidates(found.image, *regressed)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from visionops.detection.heights import height_range
 from visionops.detection.rescoring import refine
 from visionops.geometry.pyramid import octave_levels
-from visionops.geometry.scan_plan import AREA_SAMPLING
+from visionops.geometry.scan_plan import AREA_SAMPLING, sources
 from visionops.ops.pixels import Images
 from visionops.ops.scan import scan_windows
 from visionops.postprocess import decoding
@@ -46,8 +46,7 @@ class SlidingWindows:
         self, images: Images, threshold_of: Callable[[AnyModel], float], clip: bool
     ) -> Iterator[tuple[AnyModel, Reported]]:
         """Yield each model, and its boxes that reach its threshold."""
-        (shape,) = images.shapes
-        levels, scales = octave_levels(shape, *self._steps)
+        levels, scales = octave_levels(images.shapes, *self._steps)
         lowest = [
             model.second_stage.min_margin if model.second_stage else lowest_margin(threshold_of(model))
             for model in self._models
@@ -59,7 +58,7 @@ class SlidingWindows:
             boxes = decoding.object_boxes(hits.level, hits.top, hits.left, scales, model.object_xyxy)
             found = Candidates(hits.image, boxes, hits.margin)
             found = refine(images, model, found) if model.second_stage else found
-            yield model, reported(found, model.class_id, threshold_of(model), shape, clip)
+            yield model, reported(found, model.class_id, threshold_of(model), sources(images.shapes), clip)
 
 
 def window_heads(

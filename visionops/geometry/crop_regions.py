@@ -22,7 +22,7 @@ CROP_FIELDS = len(CropRegion._fields)
 MIRRORED = CropRegion._fields.index("mirrored")
 
 
-def crop_region_at(table: Any, index: int) -> CropRegion:
-    """Read a row of a flattened table. Both devices compile this."""
-    i = index * CROP_FIELDS
+def crop_region_at(table: Any, index: int, width: int) -> CropRegion:
+    """Read a row of a flattened table, whose rows are `width` apart. Both devices compile this."""
+    i = index * width
     return CropRegion(table[i], table[i + 1], table[i + 2], table[i + 3], table[i + 4], table[i + 5])

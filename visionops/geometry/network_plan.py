@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from visionops.geometry import planning
+from visionops.geometry import planning, scan_plan
 from visionops.geometry.network_boxes import OUTPUT_GRID_FIELDS
 from visionops.geometry.network_program import Extent, Program, items_a_block, lay_out
 from visionops.geometry.pyramid import coarse_levels
-from visionops.geometry.scan_plan import AREA_SAMPLING, Budget, Grid, Table, Tile, as_table
+from visionops.geometry.scan_plan import AREA_SAMPLING, Budget, Grid, Table, Tile
 from visionops.structures.network import CELL, COLOUR_CELL, SPEC, Network
 from visionops.structures.network_model import strides_and_halo
 from visionops.support.arguments import Pair
@@ -95,11 +95,8 @@ def plan_network(shapes: tuple[Pair, ...], steps: LevelSteps, network: Network, 
                     used = cut[2] * cut[3]
                 groups[-1].append((depth, len(levels), picture, *size, *cut))
             levels.append((*row, *shape))
-    sources = as_table(shapes, 2)
-    areas = sources.prod(axis=1)
-    sources = np.column_stack([areas.cumsum() - areas, sources])
     # Levels that are shrunk alike are sampled alike, so they follow each other.
-    chunks = tuple(_chunk(_Cut(*np.array(sorted(cuts)).T), sources, network) for cuts in groups)
+    chunks = tuple(_chunk(_Cut(*np.array(sorted(cuts)).T), scan_plan.sources(shapes), network) for cuts in groups)
     batch = 1 if len(chunks) > 1 else planning.images_at_once(int(used * block_bytes), shapes[0], budget)
     return NetworkPlan(chunks, batch, np.array(levels))
 
@@ -109,7 +106,7 @@ def whole_grid(image_shape: Pair) -> Grid:
     """Return the blocks that a network reads on an image at its own size."""
     grid = [-(-side // CELL) for side in image_shape]
     cuts = np.array([(0, 0, 0, *image_shape, 0, 0, *grid, 0, 0, *grid)])
-    return _grid(_Cut(*cuts.T), np.array([(0, *image_shape)]))
+    return _grid(_Cut(*cuts.T), scan_plan.sources((image_shape,)))
 
 
 def _cuts(grid: Pair, network: Network, most: int) -> Iterator[tuple[int, ...]]:

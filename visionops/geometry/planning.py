@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from visionops.geometry.pyramid import Levels
 from visionops.geometry.scan_plan import (
     TILE_FIELDS,
     WINDOW_GRID_FIELDS,
@@ -22,6 +23,7 @@ from visionops.geometry.scan_plan import (
     WindowGrid,
     Windows,
     as_table,
+    sources,
     tie_column,
 )
 from visionops.structures.spec import HogSpec
@@ -100,8 +102,8 @@ def common_pitch(spec: HogSpec, stride: Pair) -> tuple[HogSpec, Spacing]:
 
 @functools.lru_cache(maxsize=64)
 def plan_scan(
-    image_shape: Pair,
-    levels: tuple[Pair, ...],
+    image_shapes: tuple[Pair, ...],
+    levels: Levels,
     spec: HogSpec,
     window_blocks: tuple[Pair, ...],
     stride: Pair,
@@ -114,7 +116,8 @@ def plan_scan(
     spec, spacing = (spec, Spacing((1, 1))) if apart else common_pitch(spec, stride)
     # All levels are worked out at once, since a never-seen size waits for this. Last axes are (rows, columns).
     step, border = np.array(spacing.step), np.array(padding)
-    shapes = np.array(levels, np.int64).reshape(-1, 2)
+    shapes = np.array(levels.sizes, np.int64).reshape(-1, 2)
+    pictures, image_shape = np.array(levels.pictures or [0] * len(shapes), np.int64), image_shapes[0]
     spans = (np.array(window_blocks) - 1) * spacing.dilation + 1
     reach, overhang = spans.max(axis=0), _overhang(spec)
     # Beside its own values, a block has a partial score for each row of a window.
@@ -122,18 +125,17 @@ def plan_scan(
     block_bytes += budget.pixel_bytes * math.prod(spec.block_stride)
     if apart:  # each window is a tile
         positions = _fit(shapes + 2 * border, spec.extent(window_blocks[0]), stride)
-        refuse_huge(image_shape, *_totals(shapes, positions * reach))
+        _refuse_any_huge(image_shapes, pictures, shapes, positions * reach)
         level = np.repeat(np.arange(len(shapes)), positions.prod(axis=1))
         corners = np.column_stack(np.divmod(np.arange(len(level)) - _starts(positions)[level], positions[level, 1]))
         owned = np.ones_like(corners)
         sizes = owned * reach
     else:
         grids = _fit(shapes + 2 * border, spec.block_shape, spec.block_stride)
-        refuse_huge(image_shape, *_totals(shapes, grids))
+        _refuse_any_huge(image_shapes, pictures, shapes, grids)
         # The smallest window has the most positions, and the largest reaches furthest from each.
-        positions = _fit(grids, spans.min(axis=0), step).tolist()
-        limits = spacing.step, (reach + overhang).tolist(), budget.tile_bytes // block_bytes
-        cuts = as_table([(level, *own) for level, size in enumerate(positions) for own in cut(size, *limits)], 5)
+        positions = _fit(grids, spans.min(axis=0), step)
+        cuts = _cut_levels(positions, spacing.step, (reach + overhang).tolist(), budget.tile_bytes // block_bytes)
         level, corners, owned = cuts[:, 0], cuts[:, 1:3], cuts[:, 3:]
         sizes = np.minimum((owned - 1) * step + reach, grids[level] - corners * step)
     tiles = np.empty((len(level), TILE_FIELDS), np.int64)
@@ -147,13 +149,23 @@ def plan_scan(
         stop = max(int(costs.searchsorted(costs[start] + budget.chunk_bytes, "right")) - 1, start + 1)
         stop = min(stop, start + _MOST_TILES)
         tiles[start:stop, 7] = blocks[start:stop] - blocks[start]
-        grid = Grid(spec, sampling, image_shape, tiles[start:stop], int(blocks[stop] - blocks[start]))
+        mixed = sources(image_shapes)[pictures[level[start:stop]]] if levels.pictures else None
+        grid = Grid(spec, sampling, image_shape, tiles[start:stop], int(blocks[stop] - blocks[start]), mixed)
         chunks.append(_chunk(grid, spacing, fits[:, start:stop], windows[:, start : stop + 1]))
         start = stop
     batch = 1 if len(chunks) > 1 else images_at_once(int(costs[-1]), image_shape, budget)
     counts = tuple(windows[:, -1].tolist())
     tables = map(np.ascontiguousarray, (level, tiles[:, 2:4], windows[:, :-1], fits[..., 1]))
     return ScanPlan(tuple(chunks), batch, stride, counts, *tables)
+
+
+def _cut_levels(positions: Table, step: Pair, overlap: Pair, most: int) -> Table:
+    """Return a row for each rectangle that `cut` gives, after the number of its level."""
+    if ((positions * step + overlap).prod(axis=1) <= most).all():  # a list of pictures has thousands of levels
+        levels = np.flatnonzero(positions.all(axis=1))
+        return np.column_stack([levels, np.zeros((len(levels), 2), np.int64), positions[levels]])
+    sizes = enumerate(positions.tolist())
+    return as_table([(level, *own) for level, size in sizes for own in cut(size, step, overlap, most)], 5)
 
 
 def _chunk(grid: Grid, spacing: Spacing, fits: Table, starts: Table) -> Chunk:
@@ -211,8 +223,11 @@ def cut(positions: Pair, step: Pair, overlap: Pair, most: int) -> Iterator[tuple
             yield row, column, min(height, positions[0] - row), min(width, positions[1] - column)
 
 
-def _totals(levels: Table, grids: Table) -> Pair:
-    return int(levels.max(initial=0)), int(grids[:, 0].astype(float) @ grids[:, 1])
+def _refuse_any_huge(image_shapes: tuple[Pair, ...], pictures: Table, levels: Table, grids: Table) -> None:
+    positions = np.bincount(pictures, grids.prod(axis=1, dtype=float), len(image_shapes))
+    side = int(levels.max(initial=0))
+    worst = pictures[levels.argmax() // 2] if side > MAX_SIDE else positions.argmax()
+    refuse_huge(image_shapes[worst], side, int(positions[worst]))
 
 
 def refuse_huge(image_shape: Pair, side: int, positions: int) -> None:

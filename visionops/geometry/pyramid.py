@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,18 +14,27 @@ _SHARED = 0.7  # a level also reports down to this share of its range, so that n
 _WIDEST = 4  # an object's width over its height
 
 
+class Levels(NamedTuple):
+    """The sizes to which images are resized, from the least shrunk."""
+
+    sizes: tuple[Pair, ...]
+    pictures: tuple[int, ...] = ()  # where images of different sizes share a scan, the one that each level is of
+
+
 @functools.lru_cache(maxsize=64)
 def octave_levels(
-    shape: Pair, first_scale: float, last_scale: float, per_octave: int, least: Pair
-) -> tuple[tuple[Pair, ...], NDArray[Any]]:
-    """Return the size of each level down to `least`, and its image pixels for a pixel, across and down."""
-    levels: list[Pair] = []
-    while True:
-        scale = first_scale * 2 ** (len(levels) / per_octave)
-        rows, columns = round(shape[0] / scale), round(shape[1] / scale)
-        if rows < least[0] or columns < least[1] or scale > last_scale * (1 + 1e-9):
-            return tuple(levels), np.divide(shape[::-1], np.reshape(levels, (-1, 2))[:, ::-1], order="C")
-        levels.append((rows, columns))
+    shapes: tuple[Pair, ...], first_scale: float, last_scale: float, per_octave: int, least: Pair
+) -> tuple[Levels, NDArray[Any]]:
+    """Return the levels of images down to `least`, and each level's image pixels for a pixel, across and down."""
+    sizes, scales = np.array(shapes), list[float]()
+    last_scale = min(last_scale * (1 + 1e-9), (sizes / np.subtract(least, 0.75)).min(axis=1).max())
+    while (scale := first_scale * 2 ** (len(scales) / per_octave)) <= last_scale:
+        scales.append(scale)
+    levels = np.rint(sizes / np.array(scales)[:, None, None]).astype(np.int64)
+    depths, pictures = (levels >= least).all(axis=2).nonzero()
+    levels = levels[depths, pictures]
+    own = Levels(tuple(zip(*levels.T.tolist(), strict=True)), tuple(pictures.tolist()) if shapes[1:] else ())
+    return own, np.divide(sizes[pictures, ::-1], levels[:, ::-1], order="C")
 
 
 @functools.lru_cache(maxsize=64)

@@ -96,7 +96,7 @@ class Budget(NamedTuple):
     tile_bytes: int  # cutting a level repeats a window's height of work, so one tile may exceed a chunk
     pixel_bytes: int  # scratch for each pixel of a tile
     network_bytes: int = 288 << 20  # of a network's tile or chunk. Its halo is wide, so small tiles would waste work
-    mixed_pixels: int = 0  # of images of different sizes that share a network's scan
+    mixed_pixels: int = 0  # of images of different sizes that share a scan
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +143,7 @@ class Chunk:
 
 @dataclass(frozen=True, eq=False)
 class ScanPlan:
-    """A whole scan of images of one size."""
+    """A whole scan of images of one size, or of one image that is really several of different sizes, end to end."""
 
     chunks: tuple[Chunk, ...]
     batch: int  # the images that share a chunk
@@ -163,6 +163,14 @@ class ScanPlan:
 def as_table(rows: Sequence[Any], width: int) -> Table:
     """Return rows of integers, of which there may be none, as a table."""
     return np.array(rows, np.int64).reshape(len(rows), width)
+
+
+@functools.lru_cache(maxsize=64)
+def sources(shapes: tuple[Pair, ...]) -> Table:
+    """Return the first pixel, the rows and the columns of each of some images that lie end to end."""
+    sizes = as_table(shapes, 2)
+    areas = sizes.prod(axis=1)
+    return np.column_stack([areas.cumsum() - areas, sizes])
 
 
 def tie_column(level_columns: Any, padding: int) -> Any:

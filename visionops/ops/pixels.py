@@ -7,7 +7,7 @@ import numpy as np
 
 from visionops.geometry import planning
 from visionops.ops.dispatch.arrays import Operand
-from visionops.ops.dispatch.views import View, entries, is_contiguous
+from visionops.ops.dispatch.views import View, entries, entry, is_contiguous
 from visionops.ops.stretch import stretched
 
 
@@ -33,6 +33,10 @@ class Images:
             conversion = self.source.backend.converted(*[view for _, view in self._stretched])
             self._pixels, self._conversion = conversion.__enter__(), conversion
         return self._pixels
+
+    def __iter__(self) -> Iterator[tuple[Operand, View]]:
+        """Yield each image as it was given."""
+        return ((source, entry(view, index)) for source, view in self._parts for index in range(view.shape[0]))
 
     def __enter__(self) -> "Images":
         return self

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from visionops.cpu.runtime.kernels import Array, In, Out, routine
+from visionops.geometry.scan_plan import Table
 from visionops.postprocess.voting import Found
-from visionops.support.arguments import Pair
 
 
 class Reported(NamedTuple):
@@ -48,16 +48,16 @@ def calibrated(margins: Array, penalties: Array, slope: float, offset: float) ->
     return ((margins - penalties) * slope + offset).astype(np.float32).astype(np.float64)
 
 
-def reported(found: Found, class_id: int, threshold: float, image_shape: Pair, clip: bool) -> Reported:
+def reported(found: Found, class_id: int, threshold: float, sources: Table, clip: bool) -> Reported:
     """Return those that reach into the image and whose probability reaches `threshold`.
 
-    Boxes are rounded to float32, and cut at the edge if `clip`.
+    Boxes are rounded to float32, and cut at the edge if `clip`. `sources` has a row for each image, or one for all.
     """
     count = len(found[0])
     out = np.empty(count, np.int64), np.empty((count, 4)), np.empty(count), np.empty(count, np.float32)
     classes = np.empty(count, np.int32)
     classes.fill(class_id)
-    count = _reported(*found, threshold, image_shape, clip, *out)
+    count = _reported(*found, threshold, sources, clip, *out)
     return Reported(out[0][:count], out[1][:count], out[2][:count], out[3][:count], classes[:count])
 
 
@@ -67,7 +67,7 @@ def _reported(
     boxes: In,
     margins: In,
     threshold: float,
-    image_shape: Pair,
+    sources: In,
     clip: bool,
     owners: Out,
     out: Out,
@@ -80,7 +80,7 @@ def _reported(
         wanted = scores[count] >= np.float32(threshold)
         for axis in range(2):
             low, high = np.float64(np.float32(boxes[i, axis])), np.float64(np.float32(boxes[i, axis + 2]))
-            start, stop = max(low, 0.0), min(high, float(image_shape[1 - axis]))
+            start, stop = max(low, 0.0), min(high, float(sources[min(images[i], len(sources) - 1), 2 - axis]))
             wanted &= stop > start  # with a wide border, an object's box can lie wholly outside the image
             out[count, axis], out[count, axis + 2] = (start, stop) if clip else (low, high)
         count += wanted

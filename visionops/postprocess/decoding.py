@@ -20,6 +20,9 @@ class Hits(NamedTuple):
     left: Table
     margin: Array
 
+    def take(self, indices: Table) -> "Hits":
+        return Hits._make(values.take(indices) for values in self)
+
 
 def decode_hits(plan: ScanPlan, model: int, indices: Table, margins: Array) -> Hits | None:
     """Return the windows that a back end numbered `indices`, or None if a margin is NaN."""
@@ -33,8 +36,7 @@ def decode_hits(plan: ScanPlan, model: int, indices: Table, margins: Array) -> H
         return hits
     # Tiles come from the left, so a stable sort by row only merges a few sorted runs.
     row = (hits.image * (plan.levels[-1] + 1) + hits.level) * (4 * MAX_SIDE) + hits.top
-    order = row.argsort(kind="stable")
-    return Hits._make(values.take(order) for values in hits)
+    return hits.take(row.argsort(kind="stable"))
 
 
 @routine

@@ -18,20 +18,20 @@ def boxes_to_crops(
     images: Table,
     boxes: Array,
     object_height: float,
-    image_shape: Pair,
+    image_shapes: Pair | Table,
     crop_shape: Pair,
     both_ways: bool = False,
     stretch: Array = _NO_STRETCH,
 ) -> tuple[Table, Array]:
     """Return the regions in which each box is nearest to central and `object_height` tall.
 
-    With `both_ways`, each is followed by its mirror image. `stretch` widens what each crop covers. With the regions
-    come their anchors: each crop's centre, and the image pixels across and down that `object_height` spans.
+    `image_shapes` has a row for each image, or one for all. With `both_ways`, each region is followed by its mirror
+    image. `stretch` widens what each crop covers. With the regions come their anchors: each crop's centre, and the
+    image pixels across and down that `object_height` spans.
     """
     table, anchors = np.empty((len(boxes) << both_ways, CROP_FIELDS), np.int64), np.empty((len(boxes), 4))
-    _boxes_to_crops(
-        images, np.ascontiguousarray(boxes, np.float64), stretch, object_height, image_shape, crop_shape, table, anchors
-    )
+    boxes, shapes = np.ascontiguousarray(boxes, np.float64), np.array(image_shapes, np.int64, order="C", ndmin=2)
+    _boxes_to_crops(images, boxes, stretch, object_height, shapes, crop_shape, table, anchors)
     return table, anchors
 
 
@@ -58,12 +58,12 @@ def _fit_axis(low: float, high: float, scale: float, size: int, crop: int) -> tu
 
 @routine
 def _boxes_to_crops(
-    images: In, boxes: In, stretch: In, height: float, image_shape: Pair, crop_shape: Pair, table: Out, anchors: Out
+    images: In, boxes: In, stretch: In, height: float, shapes: In, crop_shape: Pair, table: Out, anchors: Out
 ) -> None:
     views = 2 if len(table) > len(boxes) else 1
     for i in range(len(boxes)):
         left, top, right, bottom = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
-        scale = (bottom - top) / height
+        scale, image_shape = (bottom - top) / height, shapes[min(images[i], len(shapes) - 1)]
         widened = scale * stretch[i] if len(stretch) else scale
         level_columns, first_column, x, across = _fit_axis(left, right, widened, image_shape[1], crop_shape[1])
         level_rows, first_row, y, down = _fit_axis(top, bottom, scale, image_shape[0], crop_shape[0])

@@ -12,6 +12,7 @@ from visionops.compat.opencv import ordering
 from visionops.compat.opencv.inputs import MAX_PADDING, StrideAndPadding, read_grid, read_image, read_rows
 from visionops.detection.builtin import opencv_vector
 from visionops.geometry import scan_plan
+from visionops.geometry.pyramid import Levels
 from visionops.geometry.scan_plan import Table
 from visionops.io import opencv_models
 from visionops.ops.dispatch.arrays import Operand
@@ -230,7 +231,7 @@ def _scan(
     source: Operand, view: View, levels: tuple[Pair, ...], model: Model, threshold: float, grid: StrideAndPadding
 ) -> Hits:
     with Images(source, view) as images:
-        return scan_windows(images, levels, [model], [threshold], *grid, _SAMPLING)[0]
+        return scan_windows(images, Levels(levels), [model], [threshold], *grid, _SAMPLING)[0]
 
 
 @functools.lru_cache(maxsize=64)

@@ -83,7 +83,7 @@ def _sample_crops(
         crop = next_task(queue)
         if crop >= job.crops:
             return
-        region = crop_region_at(table, crop)
+        region = crop_region_at(table, crop, crop_regions.CROP_FIELDS)
         columns = sampling.plan_columns(
             offsets, weights, region.left, job.columns, job.source_columns, region.level_columns, job.channels, rule
         )

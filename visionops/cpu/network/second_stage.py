@@ -19,8 +19,11 @@ from visionops.support.arguments import Pair
 CHUNK_ITEMS = 1 << 21  # of the crops in hand
 
 
-def crop_outputs(images: Array, table: Table, shape: Pair, network: Network) -> Array:
-    """Return the network's outputs for each region in `table`, on converted (N, rows, columns, channels) images."""
+def crop_outputs(images: Array, sources: Table, table: Table, shape: Pair, network: Network) -> Array:
+    """Return the network's outputs for each region in `table`, on converted (N, rows, columns, channels) images.
+
+    `sources` only repeats their shape, since the CPU never joins images of different sizes.
+    """
     program, out = crop_program(network, shape), np.empty((len(table), OUTPUTS), np.float32)
     chunk = max(CHUNK_ITEMS // program.items, 1)
     grids = planning.image_grids(shape, SPEC, (0, 0), BUDGET)
