@@ -63,7 +63,8 @@ def page() -> str:
     names |= {f"plot.{name}": getattr(vo.plot, name) for name in vo.plot.__all__}
     head = (
         "# API reference\n\nEvery name is in `visionops`. `python scripts/api_reference.py` writes this page from the "
-        "docstrings. The drop-ins\nhave their own pages: [OpenCV](opencv.md) and [scikit-image](skimage.md)."
+        "docstrings. The drop-ins\nhave their own pages: [OpenCV](opencv.md), [scikit-image](skimage.md), and "
+        "[scikit-learn and PyTorch](frameworks.md)."
     )
     return "\n\n".join([head, *(entry for name, item in names.items() for entry in _entries(name, item, 2))]) + "\n"
 

@@ -7,7 +7,9 @@ from visionops.detection.model_files import load_model, save_model
 from visionops.evaluation import Evaluation, evaluate
 from visionops.io.annotations import read_annotations
 from visionops.ops.const import const
+from visionops.ops.fhog import fhog
 from visionops.ops.hog import hog, hog_blocks
+from visionops.ops.maskfeat import maskfeat_hog
 from visionops.ops.minmax import minmax
 from visionops.ops.nms import nms
 from visionops.ops.pad import pad
@@ -45,10 +47,12 @@ __all__ = [
     "detect_people",
     "detect_windows",
     "evaluate",
+    "fhog",
     "hog",
     "hog_blocks",
     "load_model",
     "log_softmax",
+    "maskfeat_hog",
     "minmax",
     "nms",
     "pad",

@@ -18,6 +18,7 @@ MAY_USE_FLOAT64 = (
     "resize._plan",
     "pixels._convert",
     "hog.cell_blocks._normalise_cells",
+    "hog.unit_cells._unit_cells",
 )
 
 

@@ -57,6 +57,8 @@ def main(folder):
             vo.softmax(simulator.Array((length, inner), dtype), 0)
     for dtype in ("uint8", "float32", "float64"):
         vo.hog(simulator.Array((24, 24), dtype), vo.HogSpec.from_skimage())
+        vo.maskfeat_hog(simulator.Array((24, 24), dtype))
+        vo.fhog(simulator.Array((24, 24), dtype))
     HOGDescriptor().computeGradient(simulator.Array((5, 5), "uint8"))
     for number, (function, signature) in enumerate(launched):
         ptx, _ = cuda.compile_ptx(function, signature, cc=simulator.CAPABILITY)

@@ -1,10 +1,12 @@
 """What the dispatch layer calls. `visionops.cuda.backend` has the same names with the same arguments."""
 
 from visionops.cpu.const import all_whole, const, fill
-from visionops.cpu.copy import copy
+from visionops.cpu.copy import copy, packed, temporary
 from visionops.cpu.hog.blocks import BUDGET, hog_blocks
 from visionops.cpu.hog.cell_blocks import cell_blocks
 from visionops.cpu.hog.cells import cell_histograms
+from visionops.cpu.hog.felzenszwalb import fhog
+from visionops.cpu.hog.unit_cells import unit_cells
 from visionops.cpu.hog.votes import pixel_votes
 from visionops.cpu.minmax import minmax
 from visionops.cpu.network.crops import cut_crops
@@ -29,10 +31,12 @@ __all__ = [
     "crop_outputs",
     "cut_crops",
     "detect_windows",
+    "fhog",
     "fill",
     "hog_blocks",
     "minmax",
     "nms",
+    "packed",
     "pad",
     "pixel_votes",
     "resize",
@@ -40,4 +44,6 @@ __all__ = [
     "score_windows",
     "softmax",
     "stretch",
+    "temporary",
+    "unit_cells",
 ]

@@ -1,5 +1,7 @@
 """Copying between layouts on the CPU."""
 
+import contextlib
+
 import numpy as np
 
 from visionops.cpu.gather import gather
@@ -22,6 +24,16 @@ def contiguous(array: Array) -> Array:
     """Return `array` in C order, copied if need be."""
     if array.flags.c_contiguous:
         return array
-    packed = np.empty(array.shape, array.dtype)
-    copy(array, packed)
-    return packed
+    own = np.empty(array.shape, array.dtype)
+    copy(array, own)
+    return own
+
+
+def packed(array: Array) -> contextlib.AbstractContextManager[Array]:
+    """Lend `array` in C order."""
+    return contextlib.nullcontext(contiguous(array))
+
+
+def temporary(like: Array, shape: tuple[int, ...]) -> contextlib.AbstractContextManager[Array]:
+    """Lend a contiguous float32 array."""
+    return contextlib.nullcontext(np.empty(shape, np.float32))

@@ -1,10 +1,12 @@
 """What the dispatch layer calls. `visionops.cpu.backend` has the same names with the same arguments."""
 
 from visionops.cuda.const import all_whole, const, fill
-from visionops.cuda.copy import copy
+from visionops.cuda.copy import copy, packed, temporary
 from visionops.cuda.hog.blocks import BUDGET, hog_blocks
 from visionops.cuda.hog.cell_blocks import cell_blocks
 from visionops.cuda.hog.cells import cell_histograms
+from visionops.cuda.hog.felzenszwalb import fhog
+from visionops.cuda.hog.unit_cells import unit_cells
 from visionops.cuda.hog.votes import pixel_votes
 from visionops.cuda.minmax import minmax
 from visionops.cuda.network.crops import cut_crops
@@ -29,10 +31,12 @@ __all__ = [
     "crop_outputs",
     "cut_crops",
     "detect_windows",
+    "fhog",
     "fill",
     "hog_blocks",
     "minmax",
     "nms",
+    "packed",
     "pad",
     "pixel_votes",
     "resize",
@@ -40,4 +44,6 @@ __all__ = [
     "score_windows",
     "softmax",
     "stretch",
+    "temporary",
+    "unit_cells",
 ]

@@ -1,6 +1,8 @@
 """Copying between layouts on the GPU."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -58,9 +60,23 @@ def contiguous(scope: StreamScope, view: DeviceView) -> Pointer:
     """Return the items of `view` in C order, copied to workspace if need be."""
     if view.contiguous:
         return view.pointer
-    packed = scope.allocate(view.size, view.dtype)
-    queue_copy(scope, view, contiguous_view(packed, view.shape, view.stream))
-    return packed
+    own = scope.allocate(view.size, view.dtype)
+    queue_copy(scope, view, contiguous_view(own, view.shape, view.stream))
+    return own
+
+
+@contextlib.contextmanager
+def packed(view: DeviceView) -> Iterator[DeviceView]:
+    """Lend `view` in C order."""
+    with StreamScope(view.stream) as scope:
+        yield contiguous_view(contiguous(scope, view), view.shape, view.stream)
+
+
+@contextlib.contextmanager
+def temporary(like: DeviceView, shape: tuple[int, ...]) -> Iterator[DeviceView]:
+    """Lend a contiguous float32 array. Unlike one of the caller's library, it is safe in a CUDA graph."""
+    with StreamScope(like.stream) as scope:
+        yield contiguous_view(scope.allocate(math.prod(shape), np.float32), shape, like.stream)
 
 
 def upload(scope: StreamScope, array: NDArray[Any]) -> DeviceView:

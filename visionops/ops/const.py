@@ -183,7 +183,7 @@ def _spread(place: Operand, value: View, strides: Shape, out: View, fresh: bool 
     elif value.dtype.kind == "c":
         backend.const(_parts(value), map_axes((*out.shape, 2), (*strides, size // 2), size // 2), _parts(out))
     else:  # the imaginary parts are padding
-        real = place.empty(value.shape, _part(out.dtype))
+        real = place.temporary(value.shape, _part(out.dtype))
         _spread(place, value, value.strides, real.view)
         size, strides = real.view.dtype.itemsize, _broadcast(value.shape, real.view.strides, out.shape)
         mapping = map_axes((*out.shape, 1), (*strides, size), size, ((0, 0),) * out.ndim + ((0, 1),))

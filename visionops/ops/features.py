@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from visionops.geometry import planning
-from visionops.ops.cells import cell_blocks, cell_histograms
+from visionops.ops.cells import cell_blocks
 from visionops.ops.dispatch.arrays import Operand
 from visionops.ops.dispatch.outputs import produce
 from visionops.ops.dispatch.views import View
@@ -30,7 +30,7 @@ def _opencv_blocks(source: Operand, view: View, spec: HogSpec, shape: tuple[int,
 
 
 def _skimage_blocks(source: Operand, view: View, spec: HogSpec, shape: tuple[int, ...], out: Any) -> Any:
-    return cell_blocks(source, cell_histograms(source, view, spec), spec, shape, np.float32, out)
+    return cell_blocks(source, view, spec, shape, np.float32, out)
 
 
 KINDS = {

@@ -72,6 +72,13 @@ def logging_compilation(events: Any, kind: str, function: Callable[..., Any]) ->
     return events.install_listener(kind, FirstEvent())
 
 
+def _constants(value: Any) -> Any:
+    """Describe what a function closes over. A compiled function's own description would hold its address."""
+    if function := getattr(value, "py_func", value if isinstance(value, types.FunctionType) else None):
+        return function.__qualname__, [_constants(cell.cell_contents) for cell in function.__closure__ or ()]
+    return value
+
+
 @_interrupts_deferred()
 def compile_variant(
     function: Callable[..., Any], signature: tuple[Any, ...], jit: Callable[..., Any], target: object
@@ -81,7 +88,7 @@ def compile_variant(
     `target` describes whatever else the code depends on, such as the options of `jit` and the processor.
     """
     require_jit()
-    constants = [cell.cell_contents for cell in function.__closure__ or ()]
+    constants = _constants(function)
     sources = _sources(function.__module__.split(".")[1])
     digest = hashlib.sha256(sources + repr((list(map(str, signature)), constants, target)).encode())
     variant = types.FunctionType(function.__code__, function.__globals__, function.__name__, None, function.__closure__)

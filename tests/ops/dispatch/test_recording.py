@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import visionops as vo
 from tests.helpers.support import needs_gpu
+from visionops.compat.opencv import HOGDescriptor
 
 torch = pytest.importorskip("torch")
 
@@ -77,7 +78,14 @@ CALLS = {
     "const": (lambda x: vo.const(x, dtype="float16"), True),
     "resize": (lambda x: vo.resize(x, (9, 9)), True),
     "const from the host": (lambda x: vo.const(np.ones(400, np.float32), like=x), False),
-    "hog": (vo.hog, False),
+    "hog": (vo.hog, True),
+    "scikit-image's hog": (
+        lambda x: vo.hog(x.view(2, 3, 50, 400)[:, :2], vo.HogSpec.from_skimage(), channel_axis=None),
+        True,
+    ),
+    "fhog": (vo.fhog, True),
+    "maskfeat_hog": (lambda x: vo.maskfeat_hog(x, window=16), True),
+    "OpenCV's compute": (lambda x: HOGDescriptor().compute((x * 255).byte()), False),
     "to_device": (lambda x: vo.to_device(np.ones(4), like=x), False),
     "to_host": (vo.to_host, False),
     "detect_people": (vo.detect_people, False),

@@ -76,6 +76,15 @@ def test_a_result_that_adjoins_its_input_is_repeated(name, first, rng, monkeypat
         close(GPU.get(CALLS[name](x, out)), CALLS[name](memory[first]))
 
 
+@pytest.mark.parametrize("call", [lambda x: vo.fhog(x, 2), lambda x: vo.maskfeat_hog(x, 2, window=3)])
+def test_hog_kinds(call, rng, monkeypatch):
+    for index in range(ENOUGH):
+        if index == ENOUGH - 1:
+            forbid_planning(monkeypatch)
+        x = rng.integers(0, 256, (6, 7), np.uint8)
+        close(GPU.get(call(GPU.put(x))), call(x))
+
+
 def test_an_out_that_comes_to_overlap(rng):
     for start in (32, 32, 32, 4, 4, 4, 0, 0, 0, 8, 12):
         memory = rng.random(44, np.float32)

@@ -32,7 +32,7 @@ def on_grid(source: Operand, view: View, spec: HogSpec, blocks: Pair, grid: Stri
     if not (grids := planned.grids):
         corners = np.indices(planned.counts).reshape(2, -1).T * grid.stride - grid.padding
         return at_corners(source, view, spec, blocks, grid.padding, corners)
-    values = source.empty((grids[0].blocks * spec.block_length,), np.float32)
+    values = source.temporary((grids[0].blocks * spec.block_length,), np.float32)
     source.backend.hog_blocks(view, grids, 1, values.view)
     for mapping in planned.moves:
         values = _moved(source, values, mapping)
@@ -85,6 +85,6 @@ def _turning(count: int, grid: Pair, spec: HogSpec) -> Mapping:
 
 
 def _moved(source: Operand, values: Operand, mapping: Mapping) -> Operand:
-    moved = source.empty((mapping.size,), np.float32)
+    moved = source.temporary((mapping.size,), np.float32)
     source.backend.const(values.view, mapping, moved.view)
     return moved

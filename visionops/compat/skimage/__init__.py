@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from visionops.compat.skimage.glyphs import draw_cells
-from visionops.ops.cells import cell_blocks, cell_histograms
+from visionops.ops.cells import cell_blocks, cell_histograms, cells_of
 from visionops.ops.const import const
 from visionops.ops.dispatch.arrays import operand
 from visionops.ops.dispatch.tracing import untraced
@@ -54,8 +54,10 @@ def hog(
     size = view.shape[:2]
     shape: tuple[int, ...] = (*spec.block_grid(size), *spec.cells, spec.bins)
     dtype = np.float32 if dtypes.kind(view.dtype) == "f" and view.dtype.itemsize <= 4 else np.float64
-    cells = cell_histograms(source, view, spec)
-    features = cell_blocks(source, cells, spec, (math.prod(shape),) if feature_vector else shape, dtype)
+    features = cell_blocks(source, view, spec, (math.prod(shape),) if feature_vector else shape, dtype)
     if not np.any(visualize):
         return features
+    with cell_histograms(source, view, cells_of(spec)) as lent:
+        cells = source.empty(lent.shape, np.float32)
+        source.backend.copy(lent, cells.view)
     return features, const(draw_cells(to_host(cells.array)[0], spec.cell_shape, size), size, like=features)

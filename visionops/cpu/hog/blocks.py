@@ -225,7 +225,7 @@ def _describe_subtiles(
                     )
                 sampled = y + 3
                 tie = tile.tie_column - subtile.left
-                gradient.strongest_gradients(ring, y, width, job.channels, tie, subtile.pixels, gradients)
+                gradient.strongest_gradients(ring, y, width, job.channels, tie, subtile.pixels, gradients, False)
                 at = (y - top) * subtile.pixels
                 gradient.split_votes(gradients, subtile.pixels, geometry, after(votes, 2 * at), after(slots, at))
             row = band + 1 - geometry.depth

@@ -1,5 +1,6 @@
-"""scikit-image's cell histograms on the CPU. Each cell is summed in float32 in row order, as there."""
+"""scikit-image's and MaskFeat's cell histograms on the CPU. Each cell is summed in float32 in row order, as there."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -21,8 +22,8 @@ from visionops.cpu.runtime.kernels import (
     workers_for,
 )
 from visionops.cpu.runtime.simd import fused
-from visionops.scalar import binning, orientation
-from visionops.structures.spec import HogSpec
+from visionops.scalar import binning, maskfeat, orientation
+from visionops.structures.cells import CellSpec, window_weights
 from visionops.support import dtypes
 
 
@@ -32,6 +33,7 @@ def _multiply(a: float, b: float) -> float:
 
 
 strength, measure, settle = binning.compile_rules(helper, helper(orientation.arctangent), _multiply, fused)
+sobel = helper(maskfeat.sobel)
 
 _TASK_PIXELS = 1 << 15
 
@@ -50,16 +52,17 @@ class _Job(NamedTuple):
     cell_width: int
     bins: int
     band: int  # cell rows in a task
+    sobel: bool
 
 
-def cell_histograms(images: Array, spec: HogSpec, out: Array) -> None:
+def cell_histograms(images: Array, spec: CellSpec, out: Array) -> None:
     """Fill contiguous (N, cell rows, cell columns, bins) `out` from (N, rows, columns, channels) `images`."""
     real, exact = binning.arithmetic(images.dtype, spec.gamma)
     pixels, origin = span(images, dtypes.stored(images.dtype))
     columns, channels = images.shape[2:]
-    band = max(_TASK_PIXELS // (columns * spec.cell_shape[0]), 2)
+    band = max(_TASK_PIXELS // (columns * spec.shape[0]), 2)
     strides = [stride // images.itemsize for stride in images.strides]
-    job = _Job._make((*images.shape, origin, *strides, *spec.cell_shape, spec.bins, band))
+    job = _Job._make((*images.shape, origin, *strides, *spec.shape, spec.bins, band, spec.sobel))
     workers = workers_for(math.prod(images.shape[:3]) // _TASK_PIXELS)
     invalid = np.zeros(1, np.bool_)
     buffers = (
@@ -67,9 +70,16 @@ def cell_histograms(images: Array, spec: HogSpec, out: Array) -> None:
         scratch(workers, columns, np.int32),
         scratch(workers, (3 * channels + 3) * columns + 2, real),
     )
-    _cells(workers, pixels, job, spec.gamma, exact, binning.edge_table(spec.bins), invalid, out.ravel(), *buffers)
+    tables = binning.edge_table(spec.bins), _window(spec.window, columns)
+    _cells(workers, pixels, job, spec.gamma, exact, *tables, invalid, out.ravel(), *buffers)
     if invalid[0]:
         raise ValueError(binning.BAD_PIXELS)
+
+
+@functools.lru_cache(maxsize=16)
+def _window(side: int, columns: int) -> Array:
+    """Return whole periods of the window's weights, enough for a row, or none if there is no window."""
+    return np.tile(window_weights(side), -(-columns // side) if side > 1 else 0)
 
 
 @kernel
@@ -81,6 +91,7 @@ def _cells(
     gamma: bool,
     exact: bool,
     edges: In,
+    window: In,
     invalid: Out,
     out: Out,
     singles: Out,
@@ -91,7 +102,7 @@ def _cells(
     for _ in prange(workers):
         mine = next_worker(queue)
         _sum_cell_rows(
-            queue, pixels, job, gamma, exact, edges, invalid, out, singles[mine], integers[mine], reals[mine]
+            queue, pixels, job, gamma, exact, edges, window, invalid, out, singles[mine], integers[mine], reals[mine]
         )
 
 
@@ -103,6 +114,7 @@ def _sum_cell_rows(
     gamma: bool,
     exact: bool,
     edges: Array,
+    window: Array,
     invalid: Array,
     out: Array,
     singles: Array,
@@ -127,11 +139,17 @@ def _sum_cell_rows(
                 while loaded < min(y + 2, rows):
                     bad |= _load_row(pixels, job, image, loaded, gamma, ring[1 + loaded % 3 * size :])
                     loaded += 1
-                above, below = (y - 1, y + 1) if 0 < y < rows - 1 else (y, y)
+                mirrored = min(abs(y - 1), rows - 1)
+                above, below = (y - 1, y + 1) if 0 < y < rows - 1 else (mirrored, mirrored)
                 slots = 1 + above % 3 * size, 1 + y % 3 * size, 1 + below % 3 * size
-                _gradients(ring, slots, columns, channels, exact, dx, dy, best)
+                if job.sobel:
+                    _sobel_row(ring, slots, columns, dx, dy)
+                else:
+                    _gradients(ring, slots, columns, channels, exact, dx, dy, best)
                 for x in range(columns):
                     magnitudes[x], codes[x] = measure(dx[x], dy[x], bins)
+                if len(window):
+                    _weigh(magnitudes, window, item(window, y % len(window)))
                 # Going across the cells first keeps successive sums independent.
                 for within in range(width):
                     for cell in range(cell_columns):
@@ -139,6 +157,7 @@ def _sum_cell_rows(
                         slot = item(codes, x)
                         if slot < 0:
                             slot = settle(item(dx, x), item(dy, x), ~slot, bins, edges)
+                            slot = min(slot, bins - 1) if job.sobel else slot
                         at = cell * (bins + 1) + slot
                         store(sums, at, item(sums, at) + item(magnitudes, x))
             area, start = np.float32(height * width), (image * cell_rows + cell_row) * cell_columns
@@ -177,6 +196,28 @@ def _load_row(pixels: Array, job: _Job, image: int, y: int, gamma: bool, planes:
 def _load_plane(pixels: Array, start: int, step: int, columns: int, planes: Array, at: int) -> None:
     for x in range(columns):
         store(planes, at + x, item(pixels, start + x * step))
+
+
+@helper
+def _sobel_row(ring: Array, slots: tuple[int, int, int], columns: int, dx: Array, dy: Array) -> None:
+    keep_apart()
+    for x in range(1, columns - 1):
+        dx[x], dy[x] = _sobel_at(ring, slots, x - 1, x, x + 1)
+    dx[0], dy[0] = _sobel_at(ring, slots, 1, 0, 1)
+    dx[columns - 1], dy[columns - 1] = _sobel_at(ring, slots, columns - 2, columns - 1, columns - 2)
+
+
+@helper
+def _sobel_at(ring: Array, slots: tuple[int, int, int], left: int, x: int, right: int) -> tuple[float, float]:
+    above = item(ring, slots[0] + left), item(ring, slots[0] + x), item(ring, slots[0] + right)
+    here = item(ring, slots[1] + left), item(ring, slots[1] + x), item(ring, slots[1] + right)
+    return sobel(above, here, (item(ring, slots[2] + left), item(ring, slots[2] + x), item(ring, slots[2] + right)))
+
+
+@helper
+def _weigh(magnitudes: Array, across: Array, down: np.float32) -> None:
+    for x in range(len(magnitudes)):
+        magnitudes[x] *= down * item(across, x)
 
 
 @helper

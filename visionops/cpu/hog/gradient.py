@@ -41,10 +41,13 @@ def _put(out: Array, count: int, x: int, values: _Gradient) -> None:
 
 
 @helper
-def strongest_gradients(ring: Array, slot: int, width: int, channels: int, tie: int, count: int, out: Array) -> None:
+def strongest_gradients(
+    ring: Array, slot: int, width: int, channels: int, tie: int, count: int, out: Array, reverse: bool
+) -> None:
     """Write `count` of dx, then of dy, then of their squared length. Column x is item x + 1 of a plane.
 
-    The row above is in ring slot ``slot % 3``, and the row itself and the one below follow it.
+    The row above is in ring slot ``slot % 3``, and the row itself and the one below follow it. The first of equally
+    strong channels wins, and from column `tie` on the last; `reverse` swaps those two.
     """
     keep_apart()
     size = channels * width
@@ -53,12 +56,13 @@ def strongest_gradients(ring: Array, slot: int, width: int, channels: int, tie: 
         for x in range(0, count, WIDE):
             _put(out, count, x, _difference(ring, rows, x))
         return
+    first, last = (2 * width, 0) if reverse else (0, 2 * width)
     for x in range(0, count, WIDE):
-        best = _stronger(_difference(ring, rows, x), _difference(ring, rows, width + x))
-        _put(out, count, x, _stronger(best, _difference(ring, rows, 2 * width + x)))
+        best = _stronger(_difference(ring, rows, first + x), _difference(ring, rows, width + x))
+        _put(out, count, x, _stronger(best, _difference(ring, rows, last + x)))
     for x in range(max(tie, 0) // WIDE * WIDE, count, WIDE):
-        best = _stronger(_difference(ring, rows, 2 * width + x), _difference(ring, rows, width + x))
-        dx, dy, _ = _stronger(best, _difference(ring, rows, x))
+        best = _stronger(_difference(ring, rows, last + x), _difference(ring, rows, width + x))
+        dx, dy, _ = _stronger(best, _difference(ring, rows, first + x))
         late = load_wide(_NUMBERS, 0) >= np.float32(tie - x)
         store(out, x, select(late, dx, load_wide(out, x)))
         store(out, count + x, select(late, dy, load_wide(out, count + x)))

@@ -30,7 +30,7 @@ def fill_row(
     keep_apart()
     width = columns.width
     if columns.unscaled and run.length == 1:
-        _copy(pixels, image + run.first * row_items, row_items, columns, channels, gamma, planes)
+        copy_row(pixels, image + run.first * row_items, row_items, columns, channels, gamma, planes)
     elif whole:
         narrow = viewed(after(line, 4), np.int16)  # what follows the lead is then aligned
         fixed_point.blend_rows(pixels, image, row_items, run, ahead, columns, narrow)
@@ -53,7 +53,10 @@ def fill_row(
 
 
 @helper
-def _copy(pixels: Array, row: int, row_items: int, columns: Columns, channels: int, gamma: bool, planes: Array) -> None:
+def copy_row(
+    pixels: Array, row: int, row_items: int, columns: Columns, channels: int, gamma: bool, planes: Array
+) -> None:
+    """Do what `fill_row` does for an unscaled row, which starts at item `row`."""
     origin = row + columns.start - columns.lead
     for x in range(0, columns.width, WIDE):
         at = origin + item(columns.offsets, x)

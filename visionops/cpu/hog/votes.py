@@ -88,7 +88,7 @@ def _vote_strips(
             )
             if y < first:
                 continue
-            strongest_gradients(ring, y, width, channels, columns // 4 * 4, count, gradients)
+            strongest_gradients(ring, y, width, channels, columns // 4 * 4, count, gradients, False)
             # Three short loops vectorise, where one would not.
             for x in range(columns):
                 store(gradients, x, opencv_position(item(gradients, x), item(gradients, count + x), scale))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, device_function, kernel
+from visionops.cuda.runtime.persistent import permanent
 from visionops.cuda.runtime.scalars import int32
 from visionops.cuda.runtime.streams import StreamScope
 from visionops.cuda.sampling import MOST_REACH, border_run, new_table, taps, write_run
@@ -181,7 +182,9 @@ def general_run(spec: HogSpec) -> int:
 def grid_tables(scope: StreamScope, grid: Grid) -> GridTables:
     """Queue the making of a grid's tables."""
     (table, sizes), count = _measured(grid), len(grid.tiles)
-    tiles = scope.upload(table)
+    # A CUDA graph would read the host's copy at every launch, long after it has gone.
+    upload = functools.partial(permanent, scope.stream.device) if scope.is_captured() else scope.upload
+    tiles = upload(table)
     regions, subtiles = (
         tiles.after(count * TILE_FIELDS),
         scope.allocate(sizes.gradient_subtiles * _SUBTILE_FIELDS, np.int64),
@@ -189,7 +192,7 @@ def grid_tables(scope: StreamScope, grid: Grid) -> GridTables:
     runs = new_table(scope, sizes.taps)
     args = (tiles, regions, *grid.sampling, *runs, subtiles)
     _plan.launch(scope, (blocks_for(sizes.longest, _THREADS), count), _THREADS, *args)
-    return GridTables(grid, sizes, (tiles, regions, count), subtiles, runs, scope.upload(_cell_weights(grid.spec)))
+    return GridTables(grid, sizes, (tiles, regions, count), subtiles, runs, upload(_cell_weights(grid.spec)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -4,10 +4,16 @@ import contextlib
 import weakref
 from typing import Any
 
+from numpy.typing import NDArray
+
+from visionops.cuda.runtime.devices import beside_captures
 from visionops.cuda.runtime.streams import StreamScope, own_stream
-from visionops.structures.device_memory import Stream
+from visionops.structures.device_memory import Pointer, Stream
 
 _RESERVED_BYTES = 48 << 20  # the tables of sixteen 1080p scans
+
+_permanent: dict[tuple[Any, ...], tuple[Pointer, StreamScope]] = {}
+permanent_addresses: set[int] = set()
 
 
 class PersistentBuffers(StreamScope):
@@ -27,6 +33,15 @@ class PersistentBuffers(StreamScope):
             self.wait()
         finally:
             super().__exit__()
+
+
+def permanent(device: int, table: NDArray[Any]) -> Pointer:
+    """Return a small table on the device. It is never freed, so a recording or a CUDA graph may hold its address."""
+    if (key := (device, table.dtype, table.tobytes())) not in _permanent:
+        with beside_captures(), PersistentBuffers(device) as scope:
+            pointer = scope.upload(table)
+        permanent_addresses.add(_permanent.setdefault(key, (pointer, scope))[0].address)
+    return _permanent[key][0]
 
 
 def _free(stream: Stream, allocations: list[Any]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from visionops.cuda.runtime.devices import is_current
 from visionops.cuda.runtime.graphs import Graph
 from visionops.cuda.runtime.kernels import blocks_for
+from visionops.cuda.runtime.persistent import permanent_addresses
 from visionops.cuda.runtime.streams import LoadedKernel, StreamScope, logged_steps
 from visionops.structures.device_memory import VECTOR_BYTES, DeviceView, Stream
 
@@ -131,7 +132,7 @@ def _recording_of(log: list[tuple[Any, ...]], arrays: Sequence[DeviceView], tabl
                     step.values[index] += span.shift
                     step.moving.append((index, span.base))
                     steps += [clears.pop(span)] if span in clears else []
-                elif values[index] and not tables:
+                elif values[index] and not tables and values[index] not in permanent_addresses:
                     return None
             if span and not kernel:
                 clears[span] = step

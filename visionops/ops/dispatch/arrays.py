@@ -77,6 +77,13 @@ class Operand:
         view = _view((address, shape, strides, kind, self.view.stream))
         return Operand(made, view, self.library)
 
+    def temporary(self, shape: tuple[int, ...], dtype: DTypeLike) -> "Operand":
+        """As `empty`, for an array that the caller never gets. Its library would free it while a CUDA graph lives."""
+        if self.on_gpu:
+            with cuda_module("runtime.streams").StreamScope(self.view.stream) as scope:
+                scope.require_uncaptured("needs a temporary array")
+        return self.empty(shape, dtype)
+
     def mark_written(self) -> None:
         """Let autograd notice, if it has saved this tensor for a backward pass."""
         if self.library == "torch":
