@@ -26,6 +26,8 @@ SUITES = (
     "resize_cpu",
     "dropins_cpu",
     "dropins_gpu",
+    "variants_cpu",
+    "variants_gpu",
     "primitives_cpu",
     "primitives_gpu",
     "sweep_cpu",
