@@ -1,4 +1,4 @@
-"""On contiguous input, a primitive needs its result and a small fixed workspace."""
+"""On contiguous input, a primitive needs its result and a small fixed workspace. What is kept can be released."""
 
 import tracemalloc
 
@@ -8,8 +8,8 @@ import pytest
 
 import visionops as vo
 from tests.helpers import simulator
-from tests.helpers.support import SIMULATED
-from visionops.cuda.runtime import kernels
+from tests.helpers.support import SIMULATED, needs_gpu
+from visionops.cuda.runtime import kernels, persistent, streams
 from visionops.cuda.runtime.streams import StreamScope
 from visionops.structures.device_memory import Pointer
 
@@ -55,3 +55,31 @@ def test_gpu_workspace(call, monkeypatch):
             taken.clear()
             call(x, out)
             assert sum(taken) < 8 << 20
+
+
+def test_releasing_frees_the_hosts_workspace(photo):
+    detector = vo.Detector(vo.load_model("people"))
+    expected = detector.detect(photo)
+    vo.release_memory()
+    tracemalloc.start()
+    assert detector.detect(photo) == expected
+    held = tracemalloc.get_traced_memory()[0]
+    vo.release_memory()
+    left = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert (held > 64 << 20, left < 200_000) == (True, True)
+
+
+@needs_gpu
+def test_releasing_empties_the_gpus_pools(photo):
+    def reserved():
+        attribute = streams.driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
+        return [int(streams.driver.cuMemPoolGetAttribute(streams._pool(0, own), attribute)[1]) for own in (False, True)]
+
+    detector, image = vo.Detector([vo.load_model("people"), vo.load_model("people-inria")]), vo.to_device(photo)
+    found = [detector.detect(image) for _ in range(3)]
+    assert min(reserved()) > 0
+    vo.release_memory()
+    # Tables that a CUDA graph may read are never freed.
+    assert reserved() == [0, 0] or (reserved()[0] == 0 and persistent.permanent_addresses)
+    assert [detector.detect(image) for _ in range(3)] == found

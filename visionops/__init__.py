@@ -10,6 +10,7 @@ from visionops.ops.const import const
 from visionops.ops.fhog import fhog
 from visionops.ops.hog import hog, hog_blocks
 from visionops.ops.maskfeat import maskfeat_hog
+from visionops.ops.memory import release_memory
 from visionops.ops.minmax import minmax
 from visionops.ops.nms import nms
 from visionops.ops.pad import pad
@@ -58,6 +59,7 @@ __all__ = [
     "pad",
     "plot",
     "read_annotations",
+    "release_memory",
     "resize",
     "save_model",
     "score_windows",

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 import visionops as vo
 from tests.helpers.support import PHOTO, ROOT, detect, needs_gpu
 from visionops.cli import app
+from visionops.ops.dispatch.arrays import cuda_module
 
 
 @pytest.fixture(autouse=True)
@@ -149,14 +150,20 @@ def test_info_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     monkeypatch.setattr(module, "driver_version", lambda: None)
     text = CliRunner().invoke(app, ["info"], catch_exceptions=False).stdout
-    for part in (vo.__version__, np.__version__, "layer", "no NVIDIA driver", 'pip install ".[dask]"'):
+    for part in (vo.__version__, np.__version__, "Threads", "no NVIDIA driver", 'pip install ".[dask]"'):
         assert part in text
 
     def missing(name):
         raise ImportError("No module named 'numba_cuda'")
 
     monkeypatch.setattr(module, "cuda_module", missing)
-    for version, advice in (((11, 8), "update it"), ((12, 4), '".[cuda12]"'), ((13, 0), '".[cuda13]"')):
+    for version, card, advice in (
+        ((11, 8), (8, 6), "update it"),
+        ((12, 4), (8, 6), '".[cuda12]"'),
+        ((13, 0), (7, 5), '".[cuda13]"'),
+        ((13, 0), (7, 0), '".[cuda12]"'),
+    ):
+        monkeypatch.setattr(module, "oldest_card", lambda card=card: card)
         monkeypatch.setattr(module, "driver_version", lambda version=version: version)
         assert advice in module.gpu_state()
 
@@ -164,6 +171,7 @@ def test_info_says_what_to_install(monkeypatch):
 @needs_gpu
 def test_info_names_the_gpu():
     assert sys.modules["visionops.cli.info"].gpu_state().startswith("NVIDIA")
+    assert sys.modules["visionops.cli.info"].oldest_card() == cuda_module("runtime.kernels").capability(0)
 
 
 @pytest.mark.parametrize(("options", "times"), [([], [1, 0]), (["--quiet"], [0, 0])])

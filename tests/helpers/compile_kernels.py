@@ -18,14 +18,17 @@ from visionops.geometry.scan_plan import sources
 from visionops.ops.dispatch.arrays import cuda_module, operand
 
 
-def main(folder):
+def launches(capability):
+    """Return the most threads in a block for each kernel and signature."""
     # Typing a device function asks for the current device.
-    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=simulator.CAPABILITY)
+    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
     launched = {}
 
     def record(kernel, grid, threads, slots):
-        launched[kernel.function, kernel.signature(slots)] = None
+        key = kernel, kernel.signature(slots)
+        launched[key] = max(launched.get(key, 0), threads)
 
+    simulator.CAPABILITY = capability
     simulator.replace_driver(record)
     model, stage = vo.load_model("opencv-people"), vo.load_model("people-inria").second_stage
     for dtype in ("uint8", "uint16", "float16", "float32", "float64"):
@@ -53,14 +56,19 @@ def main(folder):
         vo.const(array, (2, 2, 3))
     cuda_module("const").all_whole(operand(array, "array").view)
     for dtype in ("float16", "float32", "float64"):
-        for length, inner in ((10, 1), (21, 64), (40, 1), (1000, 1), (10**5, 1), (1000, 2)):
+        for length, inner in ((10, 1), (21, 64), (40, 1), (1000, 1), (8000, 1), (16000, 1), (10**5, 1), (1000, 2)):
             vo.softmax(simulator.Array((length, inner), dtype), 0)
     for dtype in ("uint8", "float32", "float64"):
         vo.hog(simulator.Array((24, 24), dtype), vo.HogSpec.from_skimage())
         vo.maskfeat_hog(simulator.Array((24, 24), dtype))
         vo.fhog(simulator.Array((24, 24), dtype))
     HOGDescriptor().computeGradient(simulator.Array((5, 5), "uint8"))
-    for number, (function, signature) in enumerate(launched):
+    return launched
+
+
+def main(folder):
+    for number, (kernel, signature) in enumerate(launches(simulator.CAPABILITY)):
+        function = kernel.function
         ptx, _ = cuda.compile_ptx(function, signature, cc=simulator.CAPABILITY)
         name = f"{function.__module__.removeprefix('visionops.cuda.')}.{function.__name__}"
         fields = [field for kind in signature for field in getattr(kind, "types", [kind])]

@@ -108,7 +108,7 @@ def _write(target, index, values, start, count):
 _IDLE_CALLS = {
     *("cuInit", "cuDeviceGet", "cuDeviceGetCount", "cuDevicePrimaryCtxRetain", "cuPointerGetAttribute"),
     *("cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuCtxSynchronize"),
-    *("cuMemPoolCreate", "cuMemPoolSetAttribute", "cuThreadExchangeStreamCaptureMode"),
+    *("cuMemPoolCreate", "cuMemPoolSetAttribute", "cuMemPoolTrimTo", "cuThreadExchangeStreamCaptureMode"),
     *("cuStreamCreate", "cuGraphDestroy", "cuGraphExecDestroy"),
     *("cuStreamSynchronize", "cuStreamQuery", "cuStreamIsCapturing", "cuStreamWaitEvent"),
     *("cuEventCreate", "cuEventRecord", "cuEventSynchronize", "cuEventDestroy"),
@@ -132,7 +132,7 @@ class _Driver:
         self.held[memory.ctypes.data] = memory
         return 0, memory.ctypes.data
 
-    def free(self, address, stream):
+    def free(self, address, stream=None):
         del self.held[address]
 
     def allocate_on_host(self, size, flags):
@@ -194,6 +194,11 @@ def replace_driver(launch):
     driver.cuMemcpyHtoDAsync, driver.cuMemcpyDtoHAsync, driver.cuLaunchKernel = driver.write, driver.read, driver.queue
     driver.cuGraphCreate, driver.cuGraphAddKernelNode = lambda flags: (0, []), driver.add_node
     driver.cuGraphInstantiate, driver.cuGraphLaunch = lambda steps, flags: (0, steps), driver.launch_graph
+    driver.cuMemAlloc, driver.cuMemFree, driver.cuDeviceGetAttribute = (
+        driver.allocate,
+        driver.free,
+        lambda *args: (0, 1),
+    )
     driver.cuMemcpyDtoDAsync = driver.copy
     driver.cuDeviceGetName = lambda *args: (0, b"Simulator\0")
     driver.cuPointerGetAttributes = lambda *args: (0, [0])

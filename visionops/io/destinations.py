@@ -4,6 +4,8 @@ import collections
 import contextlib
 import os
 import secrets
+import stat
+import sys
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -58,8 +60,8 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
     try:
         with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
+            if target.exists():  # Windows could not remove a draft that was read-only
+                draft.chmod(target.stat().st_mode | (stat.S_IWRITE if sys.platform == "win32" else 0))
             yield file
             if durable:
                 file.flush()
@@ -69,6 +71,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def _identity(path: Path) -> tuple[int, int]:
+def _identity(path: Path) -> tuple[int, int | str]:
+    """Under Windows some network and cloud drives number every file zero."""
     status = path.stat()
-    return status.st_dev, status.st_ino
+    return status.st_dev, status.st_ino or os.path.normcase(os.path.realpath(path))

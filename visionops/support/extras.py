@@ -17,4 +17,4 @@ def require(module: str, extra: str, purpose: str) -> Any:
         raise ImportError(f"{purpose} needs {module.partition('.')[0]} ({error}): {install_hint(extra)}") from error
 
 
-CUDA_HINT = install_hint("cuda12") + ', or ".[cuda13]" for a CUDA 13 driver'
+CUDA_HINT = install_hint("cuda12") + ', or ".[cuda13]" for a CUDA 13 driver and a card of sm_75 or later'

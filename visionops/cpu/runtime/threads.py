@@ -13,6 +13,7 @@ import functools
 import importlib
 import multiprocessing
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +25,8 @@ import numba
 from numba.core.compiler_lock import global_compiler_lock
 
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
-_STALL_SECONDS = 1e-3  # about the least that a scheduler gives another process
+# About the least that a scheduler gives another process. Windows counts a thread's time only in ticks of 1/64 s.
+_STALL_SECONDS = 2 / 64 if sys.platform == "win32" else 1e-3
 _CONTENDED_SECONDS = 1.0  # after a stall, until Numba's pool is tried again
 
 

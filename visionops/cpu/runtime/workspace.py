@@ -25,3 +25,8 @@ def workspace(items: int) -> Iterator[Array]:
         memory = aligned(_ITEMS)
     yield memory[:items]
     _idle.append(memory)
+
+
+def release() -> None:
+    """Drop the buffers that no call is using."""
+    _idle.clear()

@@ -46,9 +46,15 @@ def new_array(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[
 
 def pinned(size: int) -> NDArray[np.uint8]:
     """Return the calling thread's pinned host bytes. Pinning is slow, so they serve until more are needed."""
-    if len(getattr(_staging, "memory", ())) < size:
-        _staging.memory = cuda.pinned_array(1 << (size - 1).bit_length(), np.uint8)
-    return _staging.memory[:size]
+    if len(memory := getattr(_staging, "memory", np.empty(0, np.uint8))) < size:
+        memory = _staging.memory = cuda.pinned_array(1 << (size - 1).bit_length(), np.uint8)
+    return memory[:size]
+
+
+def release_pinned() -> None:
+    """Drop every thread's pinned bytes. Numba frees them with its next batch."""
+    global _staging
+    _staging = threading.local()
 
 
 def import_dlpack(array: Any) -> tuple[dict[str, Any], Any]:

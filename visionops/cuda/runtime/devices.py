@@ -15,6 +15,8 @@ __all__ = ["driver"]
 
 NO_MEMORY = "the GPU is out of memory; free some, or use smaller images"
 
+in_use: set[int] = set()  # the devices whose context has been asked for
+
 
 def checked(result: tuple[Any, ...]) -> Any:
     """Return what a driver call gave, or raise its error."""
@@ -40,7 +42,16 @@ def _start() -> None:
 def context(device: int) -> int:
     """Return the context that all libraries share on a device."""
     _start()
-    return int(checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(device)))))
+    handle = int(checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(device)))))
+    in_use.add(device)
+    return handle
+
+
+@functools.cache
+def has_pools(device: int) -> bool:
+    """Whether a device allocates in stream order. Some under Windows, virtual ones and the oldest do not."""
+    attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
+    return bool(checked(driver.cuDeviceGetAttribute(attribute, checked(driver.cuDeviceGet(device)))))
 
 
 def is_current(device: int) -> bool:

@@ -22,6 +22,7 @@ from visionops.cuda.runtime.devices import NO_MEMORY, driver
 from visionops.cuda.runtime.streams import LoadedKernel, StreamScope
 from visionops.structures.device_memory import Stream
 from visionops.support.compilation import compile_variant, logging_compilation
+from visionops.support.extras import install_hint
 
 __all__ = ["Ptr", "carray", "cuda", "device_function", "intrinsic", "kernel", "libdevice"]
 
@@ -44,6 +45,17 @@ def capability(device: int) -> tuple[int, int]:
     """Return a device's compute capability."""
     with StreamScope(Stream(device, 0)):
         return cuda.get_current_device().compute_capability
+
+
+def _require_compiler_for(card: tuple[int, int]) -> None:
+    from numba.cuda.cudadrv import nvrtc
+
+    if card < (oldest := min(nvrtc.get_supported_ccs())):
+        raise RuntimeError(
+            f"this GPU has compute capability {card[0]}.{card[1]}, but the installed CUDA libraries compile only for "
+            f"{oldest[0]}.{oldest[1]} and later. CUDA 12 goes back to 5.0: in a new environment, "
+            + install_hint("cuda12")
+        )
 
 
 def device_function(function: Callable[..., Any]) -> Any:
@@ -122,6 +134,7 @@ class Kernel:
     def _compile(self, key: tuple[Any, ...], slots: Sequence[Any]) -> tuple[Any, Any]:
         from numba.cuda.core import event  # the simulator has none
 
+        _require_compiler_for(capability(key[0]))
         signature, target = self.signature(slots), (capability(key[0]), numba_cuda.__version__)
         jit = functools.partial(cuda.jit, max_registers=self.most_registers)
         with logging_compilation(event, "numba-cuda:run_pass", self.function):

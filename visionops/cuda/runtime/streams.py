@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from visionops.cuda.runtime.devices import beside_captures, checked, context, driver, is_current
+from visionops.cuda.runtime.devices import beside_captures, checked, context, driver, has_pools, is_current, wait_for
 from visionops.structures.device_memory import Pointer, Stream
 
 POOL_BYTES = 1 << 30  # freed workspace beyond this goes back to the driver
@@ -39,6 +39,14 @@ def _pool(device: int, persistent: bool) -> Any:
         pool = checked(driver.cuMemPoolCreate(properties))
         checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(POOL_BYTES)))
     return pool
+
+
+def release(device: int) -> None:
+    """Wait for a device, and give the driver back what is idle in its pools."""
+    wait_for(device)
+    for persistent in (False, True) if has_pools(device) else ():
+        _reserved.discard((device, persistent))
+        checked(driver.cuMemPoolTrimTo(_pool(device, persistent), 0))
 
 
 @functools.cache
@@ -116,7 +124,11 @@ class StreamScope:
 
     def __exit__(self, *exception: object) -> None:
         for allocation in self._allocations:
-            driver.cuMemFreeAsync(allocation, self.stream.handle)
+            if has_pools(self.stream.device):
+                driver.cuMemFreeAsync(allocation, self.stream.handle)
+            else:
+                driver.cuStreamSynchronize(self.stream.handle)
+                driver.cuMemFree(allocation)
         if self._allocations and not self._persistent:  # old tables go whenever Python collects them
             _log("free")
         if self._staging:
@@ -130,14 +142,18 @@ class StreamScope:
 
     def allocate_bytes(self, size: int) -> int:
         device, handle = self.stream
-        allocation = checked(driver.cuMemAllocFromPoolAsync(size, _pool(device, self._persistent), handle))
+        if has_pools(device):
+            allocation = checked(driver.cuMemAllocFromPoolAsync(size, _pool(device, self._persistent), handle))
+        else:
+            self.require_uncaptured("needs workspace on a GPU without memory pools")
+            allocation = checked(driver.cuMemAlloc(size))
         self._allocations.append(allocation)
         _log("allocate", address := int(allocation), size)
         return address
 
     def reserve(self, size: int) -> None:
         """Grow the device's pool to `size` bytes, once. Growing is slow, and a new image size should not pay."""
-        if (pool := (self.stream.device, self._persistent)) not in _reserved:
+        if (pool := (self.stream.device, self._persistent)) not in _reserved and has_pools(pool[0]):
             _reserved.add(pool)
             with (
                 contextlib.suppress(MemoryError),
