@@ -1,12 +1,16 @@
 """Finding objects at every size in an image."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+import math
+import os
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from visionops.cpu.suppression import suppress
+from visionops.detection import streaming
+from visionops.detection.heights import height_range
 from visionops.detection.network_head import DenseNetwork
 from visionops.detection.window_head import SlidingWindows, window_heads
 from visionops.io.images import is_picture, read_image
@@ -22,7 +26,7 @@ from visionops.structures.heads import AnyModel, require_any_models
 from visionops.structures.model import Model
 from visionops.structures.network_model import NetworkModel
 from visionops.support import arguments
-from visionops.support.arguments import Pair
+from visionops.support.arguments import FilePath, Pair
 
 
 class Detector:
@@ -31,7 +35,8 @@ class Detector:
     Parameters
     ----------
     models
-        One `NetworkModel` or `Model`, or several. Boxes suppress each other only within a class.
+        One `NetworkModel` or `Model`, a built-in model's name or a model file's path, or a list of those.
+        Boxes suppress each other only within a class.
     threshold
         The lowest probability to report, in 0..1. None means each model's own.
     min_height, max_height
@@ -44,6 +49,7 @@ class Detector:
         Whether boxes are cut at the image's edge.
     stride
         For linear windows, the pixels between them on each level, as (rows, columns). None means the block stride.
+        It skips no frames: `detect_files` does that with `every`.
     levels_per_octave
         For linear windows, the pyramid's levels for each doubling of height. None means 8.
     border
@@ -52,15 +58,16 @@ class Detector:
 
     Examples
     --------
-    >>> from visionops import load_model
-    >>> detector = Detector(load_model("opencv-people"), min_height=120)
+    >>> detector = Detector("opencv-people", min_height=120)
+    >>> detector
+    Detector(opencv-people: linear window, threshold 0.5, heights from 120 px)
     >>> len(detector.detect(np.zeros((240, 320, 3), np.uint8)))
     0
     """
 
     def __init__(
         self,
-        models: AnyModel | Sequence[AnyModel],
+        models: AnyModel | FilePath | Sequence[AnyModel | FilePath],
         *,
         threshold: float | None = None,
         min_height: float | None = None,
@@ -71,13 +78,21 @@ class Detector:
         overlap: float | None = None,
         clip: bool = True,
     ) -> None:
-        self._models = require_any_models(models)
+        self._models = require_any_models(
+            [*map(_loaded, models)] if isinstance(models, list | tuple) else _loaded(models)
+        )
         self._threshold = None if threshold is None else arguments.real(threshold, "threshold", 0, 1)
         self._overlap = None if overlap is None else arguments.real(overlap, "overlap", 0, 1)
         self._clip = arguments.flag(clip, "clip")
+        self._height_options = {"min_height": min_height, "max_height": max_height}
+        self._window_options: dict[str, Any] = {
+            "stride": stride,
+            "levels_per_octave": levels_per_octave,
+            "border": border,
+        }
         windows = [model for model in self._models if isinstance(model, Model)]
         if not windows:
-            _refuse_window_options(self._models[0], stride=stride, levels_per_octave=levels_per_octave, border=border)
+            _refuse_window_options(self._models[0], **self._window_options)
         self._heads: list[SlidingWindows | DenseNetwork] = [
             *window_heads(windows, min_height, max_height, stride, levels_per_octave, border),
             *(
@@ -96,6 +111,16 @@ class Detector:
     def thresholds(self) -> tuple[float, ...]:
         """The threshold in force for each model."""
         return tuple(map(self._threshold_of, self._models))
+
+    @property
+    def heights(self) -> tuple[tuple[float, float], ...]:
+        """The least and the greatest height in force for each model, in pixels. The second may be infinite."""
+        return tuple(height_range(model, _native_height(model), **self._height_options) for model in self._models)
+
+    def with_options(self, **options: Any) -> "Detector":
+        """Return a detector of the same models that differs only in these options."""
+        own = {"threshold": self._threshold, **self._height_options, **self._other_options()}
+        return Detector(self._models, **own | options)
 
     def with_threshold(self, threshold: float) -> "Detector":
         """Return a detector that differs only in its threshold."""
@@ -132,6 +157,47 @@ class Detector:
             return self._detect_each(mixed_batches((source, photos(source, False, "image")) for source in sources))
         return [found for source in sources for found in self._detect(source, batched=False)]
 
+    def detect_stream(
+        self, frames: Iterable[Any], *, device: str | None = None, live: bool = False, keep_pixels: bool = False
+    ) -> Generator[Any, None, None]:
+        """Yield the `Detections` of each frame, in order and as soon as they are ready, while later ones are scanned.
+
+        Nothing is read until the first result is asked for. Then another thread takes frames from the iterable, at
+        most 16 ahead of the results, and copies each, so the iterable may reuse its memory. An error, its own or a
+        frame's, is raised after the results before it. Closing or dropping the generator ends its threads.
+
+        Frames that are on a GPU already are scanned there one by one, on the caller's thread and stream.
+
+        Parameters
+        ----------
+        frames
+            Any iterable, endless or not, of what `detect` takes. Sizes may differ.
+        device
+            ``"cuda"`` copies frames from the host to the GPU and scans them there. None means where they are.
+        live
+            For a source that keeps its own time, such as a camera. It is read without pause, each result is of the
+            newest frame, and the frames that came meanwhile are dropped.
+        keep_pixels
+            Yield ``(pixels, detections)`` instead.
+
+        Examples
+        --------
+        >>> frames = (np.zeros((240, 320, 3), np.uint8) for _ in range(3))
+        >>> [len(found) for found in Detector("people").detect_stream(frames)]
+        [0, 0, 0]
+        """
+        return streaming.detect_stream(self, frames, device, live, keep_pixels)
+
+    def __repr__(self) -> str:
+        parts = list(map(_summary, self._models, self.thresholds, self.heights))
+        parts += [f"{name}={value!r}" for name, value in self._other_options().items()]
+        return f"Detector({'; '.join(parts)})"
+
+    def _other_options(self) -> dict[str, Any]:
+        """Return those that were given, other than the threshold and the heights."""
+        options = {**self._window_options, "overlap": self._overlap, "clip": None if self._clip else False}
+        return {name: value for name, value in options.items() if value is not None}
+
     def _threshold_of(self, model: AnyModel) -> float:
         return model.threshold if self._threshold is None else self._threshold
 
@@ -167,11 +233,29 @@ class Detector:
         return kept.take(np.lexsort((-kept.margins, kept.image))) if len(parts) > 1 else kept
 
 
+def _loaded(model: Any) -> Any:
+    from visionops.detection.model_files import load_model  # which imports this module
+
+    return load_model(model) if isinstance(model, str | os.PathLike) else model
+
+
+def _native_height(model: AnyModel) -> float:
+    return model.object_sizes[0] if isinstance(model, NetworkModel) else model.object_height
+
+
+def _summary(model: AnyModel, threshold: float, heights: tuple[float, float]) -> str:
+    kind = "network" if isinstance(model, NetworkModel) else "two stages" if model.second_stage else "linear window"
+    span = " to ".join(f"{height:.0f}" for height in heights if height < math.inf)
+    return f"{model.name}: {kind}, threshold {threshold:.3g}, heights from {span} px"
+
+
 def _refuse_window_options(model: AnyModel, **options: Any) -> None:
     if given := [name for name, value in options.items() if value is not None]:
         raise ValueError(
             f"only a linear window has {' or '.join(given)}, but {model.name} is a network. Leave that out, or use a "
-            "model with a window, such as Detector(load_model('people-inria'), ...)"
+            "model with a window, such as Detector('people-inria', ...)"
+            + ". stride is in pixels; to scan every Nth frame, pass every=N to detect_files"
+            * ("stride" in given)
         )
 
 

@@ -42,9 +42,7 @@ def load_model(name_or_path: FilePath) -> AnyModel:
 
 def as_detector(model: Any, options: dict[str, Any]) -> Detector:
     """Return a detector with `options` for a model, its name or its path. A `Detector` is returned as it is."""
-    if isinstance(model, str | os.PathLike):
-        return Detector(load_model(model), **options)
-    if options and not isinstance(model, AnyModel):
+    if options and isinstance(model, Detector):
         raise TypeError(f"{', '.join(options)} can only be given with a model, from which a Detector is made")
     return model if isinstance(model, Detector) else Detector(model, **options)
 

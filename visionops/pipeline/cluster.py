@@ -4,8 +4,8 @@ A task carries its files' bytes or its frames, so workers need no shared disk, a
 when a worker is lost.
 """
 
+import contextlib
 import pickle
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -26,11 +26,11 @@ _Fetched = tuple[Result, bytes | None]
 
 
 def on_cluster(
-    listed: Iterator[Result], detector: Detector, device: str, address: str, keep_pixels: bool
-) -> Iterator[Result]:
+    listed: local.Results, detector: Detector, device: str, address: str, keep_pixels: bool
+) -> local.Results:
     """Yield what `local` would, in the same order."""
     distributed = extras.require("distributed", "dask", "a cluster")
-    with distributed.Client(address, timeout=PATIENCE, set_as_default=False) as client:
+    with contextlib.closing(listed), distributed.Client(address, timeout=PATIENCE, set_as_default=False) as client:
         try:
             client.wait_for_workers(1, timeout=PATIENCE)
         except TimeoutError as error:

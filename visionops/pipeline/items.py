@@ -3,7 +3,7 @@
 Whatever goes wrong with one file becomes that file's result, and the rest go on.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,7 @@ def has_frames(path: Path) -> bool:
     return is_video(path) or (path.is_file() and images.page_count(path) > 1)
 
 
-def listed(files: Iterable[Path], first_frames: Mapping[Path, int]) -> Iterator[Result]:
+def listed(files: Iterable[Path], first_frames: Mapping[Path, int]) -> Generator[Result, None, None]:
     """Yield a blank result for each image, and one with its pixels for each frame."""
     for path in files:
         try:

@@ -2,44 +2,46 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 
-from visionops.cpu.runtime.threads import limited_to, worker_count
+from visionops.detection import streaming
 from visionops.detection.detector import Detector
 from visionops.io import prefetch
-from visionops.ops.transfer import batch_on_device, to_device
 from visionops.pipeline import items
 from visionops.pipeline.items import Result
 
-MOST_WORKERS = 8  # each holds a few pictures
 _BATCH_FRAMES, _BATCH_BYTES = 32, 6 << 20  # few enough for a decoder's buffers to be used again while they are cached
-_PINNED_BYTES = 32 << 20
+
+Results = Generator[Result, None, None]
 
 
-def on_cpu(listed: Iterator[Result], detector: Detector, most: int | None, keep_pixels: bool) -> Iterator[Result]:
-    """Each worker takes whole images, which wastes less than sharing one out. There are at `most` so many images."""
-    threads = worker_count()
-    workers = min(threads, most or threads, MOST_WORKERS)
+def on_cpu(listed: Results, detector: Detector, most: int | None, keep_pixels: bool) -> Results:
+    """Each worker decodes and scans whole images. There are at `most` so many."""
 
     def work(item: Result) -> Result:
-        with limited_to(threads // workers):
-            (found,) = scanned([items.decoded(*items.fetched(item))], detector, "cpu")
+        (found,) = scanned([items.decoded(*items.fetched(item))], detector, "cpu")
         return found if keep_pixels else replace(found, pixels=None)
 
-    return prefetch.mapped(work, listed, workers)
+    return streaming.on_workers(work, listed, "cpu", most)
 
 
-def on_gpu(listed: Iterator[Result], detector: Detector) -> Iterator[Result]:
-    """One thread gathers batches, for which others decode files. Two more take turns to stage one and to scan one.
+def on_gpu(listed: Results, detector: Detector) -> Results:
+    """One thread gathers batches, for which others decode files.
 
     A video's frames change threads only in batches, since each change takes the GIL from the decoder.
     """
-    readers = min(os.cpu_count() or 1, MOST_WORKERS)
-    loaded = prefetch.mapped(lambda item: items.decoded(*items.fetched(item)), listed, readers, _is_decoded)
-    batches = prefetch.read_ahead(prefetch.runs(loaded, joins_batch), 1)
-    with contextlib.closing(loaded), contextlib.closing(batches):
-        for batch in prefetch.mapped(lambda run: scanned(run, detector, "cuda"), batches, 2):
+
+    def batches() -> Generator[list[Result], None, None]:
+        readers = min(os.cpu_count() or 1, streaming.MOST_WORKERS)
+        loaded = prefetch.mapped(lambda item: items.decoded(*items.fetched(item)), listed, readers, _is_decoded)
+        with contextlib.closing(listed), contextlib.closing(loaded):
+            yield from prefetch.runs(loaded, joins_batch)
+
+    with contextlib.closing(
+        streaming.on_workers(lambda run: scanned(run, detector, "cuda"), batches(), "cuda")
+    ) as found:
+        for batch in found:
             yield from batch
 
 
@@ -61,12 +63,7 @@ def scanned(batch: list[Result], detector: Detector, device: str) -> list[Result
     if not images:
         return batch
     try:
-        if device == "cpu":
-            found = [detector.detect(image) for image in images]
-        elif images[0].nbytes > _PINNED_BYTES:
-            found = [detector.detect(to_device(image)) for image in images]
-        else:
-            found = detector.detect_batch(batch_on_device([image.reshape(*image.shape[:2], -1) for image in images]))
+        found = streaming.scan(detector, images, device)
     except Exception as error:
         if len(batch) == 1:
             return [items.failed(batch[0], error)]

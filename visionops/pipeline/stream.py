@@ -1,7 +1,7 @@
 """The iterator over files and frames."""
 
 import contextlib
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from visionops.detection.builtin import DEFAULT_PEOPLE
 from visionops.detection.detector import Detector
 from visionops.detection.model_files import as_detector
+from visionops.detection.streaming import MOST_WORKERS
 from visionops.io import prefetch, sources, video
 from visionops.io.datasets import mover, require_device
 from visionops.pipeline import cluster, items, local
@@ -62,7 +63,7 @@ def results(
     """As `detect_files`, with some videos begun part-way. A missing library or GPU is refused before any work."""
     require_device(device)
     require_jit()
-    if has_video := any(map(video.is_video, files)):
+    if any(map(video.is_video, files)):
         video.require_pyav()
     if scheduler is None:
         mover(device)
@@ -71,21 +72,15 @@ def results(
 
     def generate() -> Generator[Result, None, None]:
         listed = items.listed(files, first_frames)
-        ahead = prefetch.read_ahead(listed) if has_video and (scheduler is not None or device != "cuda") else listed
         if scheduler is not None:
-            found = cluster.on_cluster(ahead, detector, device, scheduler, keep_pixels)
+            found = cluster.on_cluster(prefetch.read_ahead(listed), detector, device, scheduler, keep_pixels)
         elif device == "cuda":
-            found = local.on_gpu(ahead, detector)
+            found = local.on_gpu(listed, detector)
         else:
-            most = None if len(files) > local.MOST_WORKERS or any(map(items.has_frames, files)) else len(files)
-            found = local.on_cpu(ahead, detector, most, keep_pixels)
-        with _closing(listed), _closing(ahead), _closing(found):
+            most = None if len(files) > MOST_WORKERS or any(map(items.has_frames, files)) else len(files)
+            found = local.on_cpu(listed, detector, most, keep_pixels)
+        with contextlib.closing(found):
             for result in found:
                 yield result if keep_pixels or result.pixels is None else replace(result, pixels=None)
 
     return generate()
-
-
-def _closing(generator: Iterator[Any]) -> Any:
-    assert isinstance(generator, Generator)
-    return contextlib.closing(generator)
