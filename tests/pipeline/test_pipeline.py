@@ -110,7 +110,7 @@ def test_it_reads_only_a_little_ahead_and_stops_when_closed(folder, photo, monke
     make_album(folder, photo, images=0, frames=1)
     read = []
 
-    def endless(path, first):
+    def endless(path, first, selection):
         while True:
             read.append(None)
             yield len(read) - 1, 0.0, photo[:9, :9], video.Clip(0, 1)

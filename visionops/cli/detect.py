@@ -10,6 +10,7 @@ import typer
 from visionops.cli import common
 from visionops.cli.meter import Meter
 from visionops.detection.builtin import DEFAULT_PEOPLE
+from visionops.io.selection import Selection
 from visionops.pipeline import formats
 from visionops.pipeline.formats import Format
 from visionops.pipeline.job import Request, started
@@ -17,7 +18,11 @@ from visionops.pipeline.job import Request, started
 
 def detect(
     inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", readable=False, help="Images, videos, folders or glob patterns.")
+        list[str],
+        typer.Argument(
+            metavar="INPUT...",
+            help="Images, videos, folders, glob patterns, cameras such as /dev/video0, or streams such as rtsp://host/path.",
+        ),
     ],
     models: common.ModelNames = None,
     device: common.DeviceOption = common.Device.cpu,
@@ -44,6 +49,23 @@ def detect(
     threshold: Annotated[float | None, typer.Option(help="The lowest score to report, in 0..1.")] = None,
     min_height: common.MinHeight = None,
     max_height: common.MaxHeight = None,
+    start: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Begin at this time of each video: seconds, or as in 1:30.")
+    ] = None,
+    end: Annotated[str | None, typer.Option(metavar="TIME", help="Stop just before this time.")] = None,
+    every: Annotated[int, typer.Option(metavar="N", help="Scan only every Nth frame.")] = 1,
+    region: Annotated[
+        str | None,
+        typer.Option(metavar="L,T,R,B", help="Scan only within this left, top, right and bottom, in pixels."),
+    ] = None,
+    live: Annotated[
+        bool | None,
+        typer.Option(help="Whether a stream drops stale frames rather than lag. Default: unless it states a length."),
+    ] = None,
+    stream_options: Annotated[
+        list[str] | None,
+        typer.Option("--stream-option", metavar="NAME=VALUE", help="An FFmpeg option for a camera or a stream."),
+    ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Scan on this dask.distributed cluster.")
     ] = None,
@@ -51,7 +73,7 @@ def detect(
     overwrite: common.Overwrite = False,
     quiet: common.Quiet = False,
 ) -> None:
-    """Find people, or a model's objects, in images and video.
+    """Find people, or a model's objects, in images, video and live streams.
 
     A file that cannot be read is named, the rest go on, and the exit status is 1.
     An input that does not exist stops the run before anything is written.
@@ -62,6 +84,9 @@ def detect(
         kind = Format.json if json_file else kind or (Format.of(output) if output else Format.table)
         request = Request(
             inputs=inputs,
+            selection=Selection.of(start, end, every, region),
+            live=live,
+            stream_options=_by_name(stream_options or []),
             models=models or [DEFAULT_PEOPLE],
             detector_options={"threshold": threshold, "min_height": min_height, "max_height": max_height},
             device=device,
@@ -78,7 +103,7 @@ def detect(
         table = formats.syntax(Format.table, job.models)
         # A bar would tear the lines that are printed to the same terminal.
         meter = stack.enter_context(
-            Meter(len(job.files), job.skipped, quiet, bar=bool(output) or not sys.stdout.isatty())
+            Meter(len(job.files), job.skipped, request.selection, quiet, bar=bool(output) or not sys.stdout.isatty())
         )
         for result in stack.enter_context(contextlib.closing(job.run())):
             if json_file:
@@ -86,3 +111,9 @@ def detect(
             meter.count(result)
     if job.failures:
         raise typer.Exit(1)
+
+
+def _by_name(options: list[str]) -> dict[str, str]:
+    if not all("=" in option for option in options):
+        raise ValueError("--stream-option takes NAME=VALUE, as in video_size=1280x720")
+    return dict(option.split("=", 1) for option in options)

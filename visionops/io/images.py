@@ -5,7 +5,7 @@ import functools
 import importlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from visionops.io.pictures import is_sideways, pages_of, pixels_of
+from visionops.io.selection import EVERYTHING, Selection
 from visionops.io.video import Clip
 
 MAX_FILE_BYTES = 1 << 30
@@ -69,19 +70,22 @@ def page_count(path: Path) -> int:
         return 0
 
 
-def read_pages(path: Path, first: int = 0) -> Iterator[Frame]:
-    """Yield each page of a file, or each frame of an animation, from number `first` on."""
+def read_pages(path: Path, first: int = 0, selection: Selection = EVERYTHING) -> Generator[Frame, None, None]:
+    """Yield the selected pages of a file, or frames of an animation, from number `first` on."""
     with _explained(""), path.open("rb") as file:
         picture, milliseconds = _open(file), 0.0
-        pages = pages_of(picture)
+        pages, is_chosen, any_chosen = pages_of(picture), selection.chooser(), False
         for number, page in enumerate(pages):
             picture.seek(page)
             pixels = pixels_of(picture)
             duration = picture.info.get("duration")
-            if number >= first:
-                time = None if duration is None else round(milliseconds / 1000, 6)
+            time = None if duration is None else round(milliseconds / 1000, 6)
+            any_chosen |= (chosen := is_chosen(time))
+            if chosen and number >= first:
                 yield Frame(number, time, pixels, Clip(len(pages), 0.0))
             milliseconds += duration or 0
+        if not any_chosen:
+            raise selection.no_frames(time or 0)
 
 
 def upright_shape(path: str | os.PathLike[str]) -> tuple[int, int]:

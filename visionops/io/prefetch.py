@@ -128,13 +128,18 @@ class _Reader(Generic[_In]):
             self._thread.join(_PATIENCE)
 
 
-def runs(items: Iterable[_In], fits: Callable[[list[_In], _In], bool]) -> Iterator[list[_In]]:
-    """Gather neighbours for as long as the next one `fits` those in hand."""
+def runs(
+    items: Iterable[_In], kind_and_size: Callable[[_In], tuple[object, int]], most: int, most_size: int
+) -> Iterator[list[_In]]:
+    """Gather up to `most` neighbours of one kind, whose sizes add up to `most_size` or less unless one is alone."""
     run: list[_In] = []
+    latest, total = None, 0
     for item in items:
-        if run and not fits(run, item):
+        kind, size = kind_and_size(item)
+        if run and (len(run) == most or total + size > most_size or kind != latest):
             yield run
-            run = []
+            run, total = [], 0
         run.append(item)
+        latest, total = kind, total + size
     if run:
         yield run

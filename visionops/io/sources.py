@@ -1,16 +1,18 @@
-"""From the files, folders and patterns that a user names to a list of files."""
+"""From the files, folders and patterns and addresses that a user names to a list of sources."""
 
 import collections
+import dataclasses
 import errno
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from visionops.io import folders
 from visionops.io.images import is_image, page_count
-from visionops.io.video import is_video
+from visionops.io.video import addresses, is_video
+from visionops.io.video.addresses import Address, Source, Stream
 from visionops.support.arguments import FilePath
 
 Inputs = FilePath | Iterable[FilePath]
@@ -19,22 +21,31 @@ Inputs = FilePath | Iterable[FilePath]
 class Found(NamedTuple):
     """What a search came upon."""
 
-    files: list[Path]
+    files: list[Source]
     skipped: collections.Counter[str]  # files of other kinds, by suffix
     fruitless: list[Path]  # the inputs that gave no file, which stay among `files` to be reported in their turn
 
 
-def find_files(inputs: Inputs, excluded: Collection[Path] = ()) -> Found:
+def find_files(
+    inputs: Inputs,
+    excluded: Collection[Path] = (),
+    live: bool | None = None,
+    stream_options: Mapping[str, object] | None = None,
+) -> Found:
     """Return each file once, in the order given, and those of a folder or pattern by name.
 
-    A search does not enter the `excluded` folders.
+    A search does not enter the `excluded` folders. `live` and `stream_options` are for cameras and streams.
     """
-    files: dict[Path, Path] = {}
+    live, options = addresses.checked_options(live, stream_options)
+    files: dict[Source, Source] = {}
     others: dict[Path, Path] = {}
     fruitless = []
     for item in [inputs] if isinstance(inputs, str | os.PathLike) else inputs:
         if not isinstance(item, str | os.PathLike):
             raise TypeError(f"inputs must be paths, got {type(item).__name__}; a Detector takes arrays")
+        if stream := addresses.as_stream(item, live, options):
+            files.setdefault(stream, _named_apart(stream, files))
+            continue
         path = Path(item)
         if os.path.exists(path) and not path.is_dir():
             wanted = [path]
@@ -49,6 +60,8 @@ def find_files(inputs: Inputs, excluded: Collection[Path] = ()) -> Found:
             fruitless.append(path)
         for file in wanted or [path]:
             files.setdefault(_place(file), file)
+    if (live or options) and not any(isinstance(source, Stream) for source in files):
+        raise ValueError("live and stream options are for a camera or a stream, but every input is a file")
     skipped = collections.Counter(file.suffix.lower() for place, file in others.items() if place not in files)
     return Found(list(files.values()), skipped, fruitless)
 
@@ -62,6 +75,12 @@ def require_file(path: Path) -> None:
         raise FileNotFoundError(errno.ENOENT, "no image or video has this name or matches it")
     if not path.is_file():
         raise ValueError("it is not an ordinary file")
+
+
+def _named_apart(stream: Stream, earlier: Iterable[Source]) -> Stream:
+    """Two channels of one recorder may differ only in what their names leave out."""
+    alike = sum(isinstance(other, Stream) and other.address == stream.address for other in earlier)
+    return dataclasses.replace(stream, address=Address(f"{stream} ({alike + 1})")) if alike else stream
 
 
 def _search(path: Path, excluded: Collection[Path]) -> Iterable[Path]:

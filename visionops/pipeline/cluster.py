@@ -11,7 +11,6 @@ from typing import Any
 
 import visionops
 from visionops.cpu.runtime.threads import limited_to
-from visionops.detection.detector import Detector
 from visionops.io import prefetch
 from visionops.io.datasets import mover
 from visionops.pipeline import items, local
@@ -25,9 +24,7 @@ _MOST_TASKS = 256  # in flight, which this process holds too
 _Fetched = tuple[Result, bytes | None]
 
 
-def on_cluster(
-    listed: local.Results, detector: Detector, device: str, address: str, keep_pixels: bool
-) -> local.Results:
+def on_cluster(listed: local.Results, scanner: local.Scanner, address: str, keep_pixels: bool) -> local.Results:
     """Yield what `local` would, in the same order."""
     distributed = extras.require("distributed", "dask", "a cluster")
     with contextlib.closing(listed), distributed.Client(address, timeout=PATIENCE, set_as_default=False) as client:
@@ -35,14 +32,14 @@ def on_cluster(
             client.wait_for_workers(1, timeout=PATIENCE)
         except TimeoutError as error:
             raise RuntimeError(f"the cluster at {address} has no workers") from error
-        _check_workers(client, device)
+        _check_workers(client, scanner.device)
         # Sent once. Unlike scattered data, a task's result is made again if its worker is lost.
-        shared = client.submit(pickle.loads, pickle.dumps(detector))
+        shared = client.submit(pickle.loads, pickle.dumps(scanner))
 
         def submit(task: list[_Fetched]) -> Any:
-            return client.submit(_scan_parcel, _Parcel(task), shared, device, pure=False)
+            return client.submit(_scan_parcel, _Parcel(task), shared, pure=False)
 
-        tasks = prefetch.runs(map(items.fetched, listed), _joins_task)
+        tasks = prefetch.runs(map(items.fetched, listed), _kind_and_size, _TASK_ITEMS, _TASK_BYTES)
         ahead = min(2 * sum(client.nthreads().values()), _MOST_TASKS)
         for task, future in prefetch.in_order(submit, tasks, ahead):
             try:
@@ -62,9 +59,9 @@ class _Parcel:
         self.task = task
 
 
-def _joins_task(task: list[_Fetched], another: _Fetched) -> bool:
-    size = sum(len(data or b"") + getattr(item.pixels, "nbytes", 0) for item, data in (*task, another))
-    return len(task) < _TASK_ITEMS and size <= _TASK_BYTES
+def _kind_and_size(fetched: _Fetched) -> tuple[None, int]:
+    item, data = fetched
+    return None, len(data or b"") + getattr(item.pixels, "nbytes", 0)
 
 
 def _check_workers(client: Any, device: str) -> None:
@@ -85,8 +82,8 @@ def _check_device(device: str) -> None:
     mover(device)
 
 
-def _scan_parcel(parcel: _Parcel, detector: Detector, device: str) -> list[Result]:
+def _scan_parcel(parcel: _Parcel, scanner: local.Scanner) -> list[Result]:
     with limited_to(1):  # dask gives each task one core
         loaded = (items.decoded(*own) for own in parcel.task)
-        batches = (local.scanned(batch, detector, device) for batch in prefetch.runs(loaded, local.joins_batch))
+        batches = map(scanner.scan, local.gathered(loaded))
         return [replace(result, pixels=None) for batch in batches for result in batch]

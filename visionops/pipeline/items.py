@@ -3,7 +3,8 @@
 Whatever goes wrong with one file becomes that file's result, and the rest go on.
 """
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+import contextlib
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from visionops.io import images, sources
+from visionops.io.selection import EVERYTHING, Selection, cropped
 from visionops.io.video import Clip, is_video
+from visionops.io.video.addresses import Source, Stream, name_of
 from visionops.structures.detections import Detections
 
 
@@ -22,9 +25,10 @@ class Result:
     Attributes
     ----------
     path
-        The file.
+        The file. For a camera or a stream, an object whose `name` and `str` are its address, without a password.
     frame
-        The number of the frame or page, from 0. It is None for a single image, and for an error of the whole file.
+        The number of the frame or page, from 0, counting those that were left out. It is None for a single image, and
+        for an error of the whole file.
     shape
         The upright picture's (rows, columns), or None if it could not be read.
     detections
@@ -39,7 +43,7 @@ class Result:
         For a frame of a video or an animation, the seconds since the first.
     """
 
-    path: Path
+    path: Any  # a Path or an Address
     frame: int | None = None
     shape: tuple[int, int] | None = None
     detections: Detections = field(default_factory=Detections)
@@ -56,23 +60,36 @@ def failed(item: Result, error: Exception) -> Result:
     return replace(item, detections=Detections(), error=cause, pixels=None)
 
 
-def has_frames(path: Path) -> bool:
-    """Whether a file gives a result for each frame or page."""
-    return is_video(path) or (path.is_file() and images.page_count(path) > 1)
+def is_video_source(source: Source) -> bool:
+    """Whether PyAV reads it."""
+    return isinstance(source, Stream) or is_video(source)
 
 
-def listed(files: Iterable[Path], first_frames: Mapping[Path, int]) -> Generator[Result, None, None]:
-    """Yield a blank result for each image, and one with its pixels for each frame."""
-    for path in files:
+def has_frames(source: Source) -> bool:
+    """Whether it gives a result for each frame or page."""
+    return isinstance(source, Stream) or is_video(source) or (source.is_file() and images.page_count(source) > 1)
+
+
+def listed(
+    files: Iterable[Source], first_frames: Mapping[Source, int], selection: Selection = EVERYTHING
+) -> Generator[Result, None, None]:
+    """Yield a blank result for each image, and one with its pixels for each selected frame."""
+    nothing_yet = Detections()  # shared, since a new one for each frame would hold up the decoder
+    for source in files:
+        name = name_of(source)
         try:
-            sources.require_file(path)
-            if not has_frames(path):
-                yield Result(path)
+            if isinstance(source, Path):
+                sources.require_file(source)
+            if not has_frames(source):
+                yield Result(name)
                 continue
-            for number, time, pixels, clip in _frames(path, first_frames.get(path, 0)):
-                yield Result(path, number, pixels.shape[:2], pixels=pixels, clip=clip, time=time)
+            with contextlib.closing(_frames(source, first_frames.get(source, 0), selection)) as frames:
+                for number, time, pixels, clip in frames:
+                    if selection.region:
+                        cropped(pixels, selection.region)  # one error for the file, rather than one for each frame
+                    yield Result(name, number, pixels.shape[:2], nothing_yet, None, pixels, clip, time)
         except Exception as error:
-            yield failed(Result(path), error)
+            yield failed(Result(name), error)
 
 
 def fetched(item: Result) -> tuple[Result, bytes | None]:
@@ -80,6 +97,7 @@ def fetched(item: Result) -> tuple[Result, bytes | None]:
     if item.error or item.pixels is not None:
         return item, None
     try:
+        assert isinstance(item.path, Path), "a stream's frames come with their pixels"
         return item, images.file_bytes(item.path)
     except Exception as error:
         return failed(item, error), None
@@ -96,9 +114,9 @@ def decoded(item: Result, data: bytes | None) -> Result:
     return replace(item, shape=pixels.shape[:2], pixels=pixels)
 
 
-def _frames(path: Path, first: int) -> Iterator[images.Frame]:
-    if not is_video(path):
-        return images.read_pages(path, first)
+def _frames(source: Source, first: int, selection: Selection) -> Generator[images.Frame, None, None]:
+    if isinstance(source, Path) and not is_video(source):
+        return images.read_pages(source, first, selection)
     from visionops.io.video.reading import read_frames
 
-    return read_frames(path, first)
+    return read_frames(source, first, selection)

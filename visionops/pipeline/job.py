@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import zlib
 from collections.abc import Generator, Iterator
@@ -11,8 +12,9 @@ from typing import Any
 
 from visionops.detection.builtin import BUILT_IN
 from visionops.detection.detector import Detector
-from visionops.detection.model_files import load_model
 from visionops.io import destinations, sources
+from visionops.io.selection import Selection
+from visionops.io.video.addresses import Source
 from visionops.pipeline import formats, items, journal, outputs, stream
 from visionops.pipeline.coco_ids import Ids, coco_ids
 from visionops.pipeline.formats import Format
@@ -23,7 +25,10 @@ from visionops.pipeline.items import Result
 class Request:
     """What to scan, with what, and where the results go. No `output` means stdout."""
 
-    inputs: list[Path]
+    inputs: list[str]
+    selection: Selection
+    live: bool | None
+    stream_options: dict[str, str]
     models: list[str]
     detector_options: dict[str, Any]
     device: str
@@ -46,10 +51,14 @@ class Request:
 
     def settings(self, ids: Ids | None) -> dict[str, Any]:
         """What must be the same for two runs to make one result. None of it changes when a whole project is moved."""
+        selection = self.selection
         return {
             "model": [name if name in BUILT_IN else _checksum(Path(name)) for name in self.models],
             "format": self.format,
             **self.detector_options,
+            "time range": [selection.start, None if selection.end == math.inf else selection.end],
+            "step between frames": selection.every,
+            "region": selection.region and list(selection.region),
             "folder of drawings": self.draw and self.journal and os.path.relpath(self.draw, self.journal.parent),
             "COCO file": self.coco_file and _checksum(self.coco_file),
             "category": self.category,
@@ -61,11 +70,15 @@ class Job:
     """Making one checks everything, and replaces nothing."""
 
     def __init__(self, request: Request, detector: Detector, found: sources.Found) -> None:
+        self._has_streams = not all(isinstance(source, Path) for source in found.files)
+        if self._has_streams and (request.resume or request.coco_file):
+            raise ValueError(f"a camera or a stream cannot go with {'--resume' if request.resume else '--coco-ids'}")
         self._request, self._past = request, (past := _past(request))
         self.models, self.skipped, self.failures = detector.models, found.skipped, past.failures
         drawn = {os.path.abspath(request.draw / name) for name in past.drawings.values() if request.draw}
-        everything = [file for file in found.files if os.path.abspath(file) not in drawn]
-        self.files = [file for file in everything if str(file) not in past.finished]
+        given = [source for source in found.files if not drawn or os.path.abspath(str(source)) not in drawn]
+        everything = [file for file in given if isinstance(file, Path)]
+        self.files = [source for source in given if str(source) not in past.finished]
         self._stamps = {str(file): journal.stamp(file) for file in everything} if request.journal else {}
 
         ids = _ids(request, everything, detector)
@@ -73,9 +86,11 @@ class Job:
         past.require_same(self._settings, self._stamps, request.draw)
 
         # A video cannot be added to, so one that is being drawn starts again.
-        first_frames = {} if request.draw else {Path(name): frame for name, frame in past.next_frames.items()}
+        first_frames: dict[Source, int] = (
+            {} if request.draw else {Path(name): frame for name, frame in past.next_frames.items()}
+        )
         self._results = stream.results(
-            self.files, first_frames, detector, request.device, request.scheduler, bool(request.draw)
+            self.files, first_frames, request.selection, detector, request.device, request.scheduler, bool(request.draw)
         )
 
         self._targets = outputs.drawing_paths(self.files, request.draw, past.drawings) if request.draw else {}
@@ -92,11 +107,11 @@ class Job:
         with contextlib.ExitStack() as stack:
             stack.enter_context(contextlib.closing(self._results))
             results = itertools.chain(self._first_results(), self._results)
-            log = journal.Journal(request.journal, self._settings, self._past, self._stamps)
+            log = journal.Journal(request.journal, self._settings, self._past, self._stamps, not self._has_streams)
             stack.callback(lambda: log.close(complete))
             with (
                 contextlib.closing(outputs.Document(request.output, self._syntax, mark)) as document,
-                contextlib.closing(outputs.Drawings(self._targets, log)) as drawings,
+                contextlib.closing(outputs.Drawings(self._targets, log, request.selection.every)) as drawings,
             ):
                 for path, own in itertools.groupby(results, lambda result: result.path):
                     for result in map(drawings.add, own):
@@ -126,8 +141,10 @@ class Job:
 @contextlib.contextmanager
 def started(request: Request) -> Iterator[Job]:
     """Return the job for a request, which has its outputs to itself until the block ends."""
-    detector = Detector([load_model(name) for name in request.models], **request.detector_options)
-    found = sources.find_files(request.inputs, [request.draw] if request.draw else [])
+    detector = Detector(request.models, **request.detector_options)
+    found = sources.find_files(
+        request.inputs, [request.draw] if request.draw else [], request.live, request.stream_options
+    )
     if found.fruitless:
         (result,) = items.listed(found.fruitless[:1], {})
         raise ValueError(f"{result.path}: {result.error}")

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import filelock
 
+from visionops.io.video.addresses import Address
+
 Stamp = list[int]
 
 
@@ -107,9 +109,14 @@ def exclusive(path: Path | None, result: Path | None) -> Iterator[None]:
 
 
 class Journal:
-    """An open journal. With no path it keeps nothing."""
+    """An open journal. With no path, or for a run that is not `resumable`, it keeps nothing."""
 
-    def __init__(self, path: Path | None, settings: dict[str, Any], past: Past, stamps: dict[str, Stamp]) -> None:
+    def __init__(
+        self, path: Path | None, settings: dict[str, Any], past: Past, stamps: dict[str, Stamp], resumable: bool
+    ) -> None:
+        if path and not resumable:
+            path.unlink(missing_ok=True)  # that of the run whose results this one replaces
+            path = None
         self._stamps = stamps
         self._path, self._file = path, open(path or os.devnull, "ab")  # noqa: SIM115
         if path:
@@ -117,16 +124,16 @@ class Journal:
         if not past.size:
             self._add(settings)
 
-    def drawing(self, file: Path, target: Path) -> None:
+    def drawing(self, file: Path | Address, target: Path) -> None:
         """Note that `target` is about to be written, so that a later run may replace it."""
         self._add({"file": str(file), "drawing": target.name})
 
-    def wrote(self, file: Path, frame: int | None, failed: bool, mark: Mark) -> None:
+    def wrote(self, file: Path | Address, frame: int | None, failed: bool, mark: Mark) -> None:
         """Note that an image's or a frame's result is in the output."""
         name = str(file)
         self._add({"file": name, "stamp": self._stamps.get(name), "frame": frame, "failed": failed, "mark": mark})
 
-    def ended(self, file: Path) -> None:
+    def ended(self, file: Path | Address) -> None:
         """Note that a file's last frame is done."""
         self._add({"file": str(file)})
 

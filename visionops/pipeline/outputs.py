@@ -12,7 +12,7 @@ from PIL import Image, TiffImagePlugin
 
 from visionops.io import destinations
 from visionops.io.drawing import draw_detections
-from visionops.io.video import is_video
+from visionops.io.video.addresses import Address, Source, name_of
 from visionops.pipeline import items
 from visionops.pipeline.formats import Syntax
 from visionops.pipeline.items import Result
@@ -61,20 +61,24 @@ class Document:
         self.mark = Mark(self.mark.size + len(data), zlib.crc32(data, self.mark.checksum), self.mark.pieces + pieces)
 
 
-def drawing_paths(files: Sequence[Path], folder: Path, earlier: Mapping[str, str]) -> dict[Path, Path]:
+def drawing_paths(files: Sequence[Source], folder: Path, earlier: Mapping[str, str]) -> dict[Path | Address, Path]:
     """Files keep the drawings that `earlier` runs gave them, even if others of their name have since arrived."""
-    known = {file: folder / earlier[str(file)] for file in files if str(file) in earlier}
-    new = [file for file in files if file not in known]
-    stems = destinations.distinct_stems(new, [Path(name).stem for name in earlier.values()])
-    suffixes = (".mp4" if is_video(file) else ".tif" if items.has_frames(file) else ".jpg" for file in new)
-    return known | {file: folder / (stem + suffix) for file, stem, suffix in zip(new, stems, suffixes, strict=True)}
+    known = {name_of(file): folder / earlier[str(file)] for file in files if str(file) in earlier}
+    new = {name_of(file): _suffix(file) for file in files if name_of(file) not in known}
+    plain = [name if isinstance(name, Path) else Path(name.stem) for name in new]
+    stems = destinations.distinct_stems(plain, [Path(name).stem for name in earlier.values()])
+    return known | {name: folder / (stem + suffix) for (name, suffix), stem in zip(new.items(), stems, strict=True)}
+
+
+def _suffix(source: Source) -> str:
+    return ".mp4" if items.is_video_source(source) else ".tif" if items.has_frames(source) else ".jpg"
 
 
 class Drawings:
     """Copies with the boxes on: a JPEG of an image, a TIFF of a file with pages, and an MP4 of a video."""
 
-    def __init__(self, targets: Mapping[Path, Path], journal: Journal) -> None:
-        self._targets, self._journal = targets, journal
+    def __init__(self, targets: Mapping[Path | Address, Path], journal: Journal, every: int) -> None:
+        self._targets, self._journal, self._every = targets, journal, every
         self._frames: _FrameWriter | None = None
 
     def add(self, result: Result) -> Result:
@@ -104,10 +108,10 @@ class Drawings:
             with destinations.replacing(target, durable=False) as file:
                 _within_jpeg(picture).save(file, "JPEG", quality=_QUALITY)
             return
-        if not self._frames and is_video(result.path):
+        if not self._frames and target.suffix == ".mp4":
             from visionops.io.video.writing import VideoWriter
 
-            self._frames = VideoWriter(target, picture.shape[:2], result.clip.rate)
+            self._frames = VideoWriter(target, picture.shape[:2], result.clip.rate / self._every)
         self._frames = self._frames or _PageWriter(target)
         self._frames.write(picture, result.time or 0)
 

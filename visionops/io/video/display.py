@@ -1,11 +1,13 @@
 """From decoded frames to the pictures that a player shows."""
 
+import collections
 import contextlib
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import av
 import numpy as np
@@ -15,7 +17,8 @@ from PIL import Image
 from visionops.io.video.decoding import Decoder
 
 _Filter = tuple[str, str]
-_UNTURNED = (1, 0, 0, 1)
+_Label = TypeVar("_Label")
+_SQUARE, _UNTURNED = Fraction(1), (1, 0, 0, 1)
 _QUARTER_TURNS: dict[int, list[_Filter]] = {
     0: [],
     90: [("transpose", "clock")],
@@ -35,28 +38,49 @@ class _Source(NamedTuple):
     matrix: tuple[int, ...]  # the display matrix's a, b, c and d
 
 
-def displayed(frames: Iterator[av.VideoFrame], decoder: Decoder) -> Iterator[av.VideoFrame]:
-    """Yield each frame deinterlaced, with square pixels and upright, as RGB, RGBA or 16-bit grey. `pts` is kept."""
-    for source, run in itertools.groupby(_described(frames, decoder), lambda pair: pair[0]):
+def displayed(
+    frames: Iterator[tuple[av.VideoFrame, _Label | None]], decoder: Decoder
+) -> Iterator[tuple[av.VideoFrame, _Label]]:
+    """Yield each frame that has a label deinterlaced, with square pixels and upright, as RGB, RGBA or 16-bit grey."""
+    for source, run in itertools.groupby(_described(frames, decoder), operator.itemgetter(0)):
         graph = _graph(source)
-        for frame in itertools.chain((frame for _, frame in run), [None]):
-            graph.vpush(frame)
-            with contextlib.suppress(av.BlockingIOError, av.EOFError):
-                while True:
-                    yield graph.vpull()
+        if source.interlaced:
+            yield from _deinterlaced(graph, ((frame, label) for _, frame, label in run))
+            continue
+        for _, frame, label in run:
+            if label is not None:
+                graph.vpush(frame)
+                yield graph.vpull(), label
 
 
-def _described(frames: Iterator[av.VideoFrame], decoder: Decoder) -> Iterator[tuple[_Source, av.VideoFrame]]:
+def _deinterlaced(
+    graph: Graph, frames: Iterator[tuple[av.VideoFrame, _Label | None]]
+) -> Iterator[tuple[av.VideoFrame, _Label]]:
+    """The filter reads a frame's neighbours, so it gets all of them, and answers one frame late."""
+    labels: collections.deque[_Label | None] = collections.deque()
+    for frame, label in itertools.chain(frames, [(None, None)]):
+        graph.vpush(frame)
+        labels.append(label)
+        with contextlib.suppress(av.BlockingIOError, av.EOFError):
+            while True:
+                shown, own = graph.vpull(), labels.popleft()
+                if own is not None:
+                    yield shown, own
+
+
+def _described(
+    frames: Iterator[tuple[av.VideoFrame, _Label | None]], decoder: Decoder
+) -> Iterator[tuple[_Source, av.VideoFrame, _Label | None]]:
     stated, first_aspect = decoder.stream.sample_aspect_ratio, decoder.stream.codec_context.sample_aspect_ratio
     interlaced, matrix = False, tuple[int, ...](_UNTURNED)
-    for frame in frames:
+    for frame, label in frames:
         # The container overrules the codec, until the codec changes its mind, as between a broadcast's programmes.
         aspect = decoder.stream.codec_context.sample_aspect_ratio
         aspect = (stated if aspect == first_aspect or not first_aspect else None) or aspect
         interlaced |= frame.interlaced_frame
         if side_data := frame.side_data.get("DISPLAYMATRIX"):
             matrix = tuple(np.frombuffer(side_data, np.int32)[[0, 1, 3, 4]].tolist())
-        yield _Source(frame.width, frame.height, frame.format.name, aspect or Fraction(1), interlaced, matrix), frame
+        yield _Source(frame.width, frame.height, frame.format.name, aspect or _SQUARE, interlaced, matrix), frame, label
 
 
 def _graph(source: _Source) -> Graph:

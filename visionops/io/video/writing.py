@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 _TICKS = 90_000  # in a second: MPEG's clock, which the usual frame rates divide
-_USUAL_RATE = 25
+_USUAL_RATE, _LEAST_RATE = 25, 0.1
 _MOST_THREADS = 4
 
 
@@ -20,8 +20,9 @@ class VideoWriter:
 
     def __init__(self, path: Path, shape: tuple[int, int], rate: float) -> None:
         self._shape, self._latest, self._reformatter = shape, -1, VideoReformatter()
+        self._start: float | None = None
         self._container = av.open(os.path.abspath(path), "w", "mp4", container_options={"movflags": "faststart"})
-        nominal = Fraction(rate or _USUAL_RATE).limit_denominator(1001)
+        nominal = Fraction(max(rate or _USUAL_RATE, _LEAST_RATE)).limit_denominator(1001)
         self._duration = max(round(_TICKS / nominal), 1)
         # A slower preset would take longer than the detection.
         stream = self._stream = self._container.add_stream("libx264", nominal, {"preset": "ultrafast", "qp": "23"})
@@ -35,7 +36,7 @@ class VideoWriter:
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
 
     def write(self, pixels: NDArray[np.uint8], time: float) -> None:
-        """Add an RGB frame, to be shown `time` seconds from the start. One of another size is fitted in."""
+        """Add an RGB frame, to be shown at `time` seconds; the file starts at the first. Another size is fitted in."""
         rows, columns = self._shape
         if pixels.shape[:2] != self._shape:
             pixels = np.asarray(ImageOps.pad(Image.fromarray(pixels), (columns, rows)))
@@ -48,7 +49,8 @@ class VideoWriter:
             dst_color_range=ColorRange.MPEG,
             threads=1,
         )
-        self._latest = frame.pts = max(round(time * _TICKS), self._latest + 1)
+        self._start = time if self._start is None else self._start
+        self._latest = frame.pts = max(round((time - self._start) * _TICKS), self._latest + 1)
         frame.time_base = Fraction(1, _TICKS)
         self._encode(frame)
 
