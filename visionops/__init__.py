@@ -6,12 +6,11 @@ from visionops.detection.detector import Detector
 from visionops.detection.model_files import load_model, save_model
 from visionops.evaluation import Evaluation, evaluate
 from visionops.io.annotations import read_annotations
+from visionops.io.primitives import hog, hog_blocks, resize
 from visionops.ops.const import const
-from visionops.ops.hog import hog, hog_blocks
 from visionops.ops.minmax import minmax
 from visionops.ops.nms import nms
 from visionops.ops.pad import pad
-from visionops.ops.resize import resize
 from visionops.ops.softmax import log_softmax, softmax
 from visionops.ops.transfer import to_device, to_host
 from visionops.ops.windows import detect_windows, score_windows

@@ -159,7 +159,7 @@ def hog(draw):
 
 @case(8)
 def windows(draw):
-    model, step = random_model(draw.rng, draw.pair(18), vo.HogSpec(16, bins=draw.size(9))), draw.pair(3)
+    model, step = random_model(draw.rng, draw.pair(18), vo.HogSpec(16, 16, 8, bins=draw.size(9))), draw.pair(3)
     blocks = draw.rng.random((*np.add(model.window_blocks, draw.pair(12)) - 1, model.spec.bins), np.float32)
     expected = reference.score_windows(blocks, model.weights, model.bias, step)
     arguments = {"blocks": draw.placed(blocks), "stride": (8 * step[0], 8 * step[1])}

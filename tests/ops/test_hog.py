@@ -201,7 +201,7 @@ def test_bad_images(device, shape, dtype, options, error, message):
     [
         ({"cell_shape": (0, 8)}, ValueError, r"cell_shape .* got \(0, 8\)"),
         ({"block_stride": (8, 0)}, ValueError, "block_stride"),
-        ({"cell_shape": 5}, ValueError, "16x16 pixels with cells of 5x5"),
+        ({"cell_shape": 5, "block_shape": 16}, ValueError, "16x16 pixels with cells of 5x5"),
         ({"cell_shape": (8.0, 8)}, TypeError, "cell_shape"),
         ({"bins": 0}, ValueError, "bins"),
         ({"norm": "L3"}, ValueError, "l2-hys, l2, l1, l1-sqrt"),
@@ -214,6 +214,13 @@ def test_bad_images(device, shape, dtype, options, error, message):
 def test_bad_specs(options, error, message):
     with pytest.raises(error, match=message):
         HogSpec(**options)
+
+
+def test_the_block_and_its_stride_follow_the_cell():
+    assert HogSpec() == HogSpec(8, 16, 8)
+    assert HogSpec(cell_shape=6) == HogSpec(6, 12, 6)
+    assert HogSpec((4, 6), block_stride=2) == HogSpec((4, 6), (8, 12), 2)
+    assert HogSpec(5, 15, method="skimage").block_stride == (5, 5)
 
 
 @pytest.mark.boundscheck

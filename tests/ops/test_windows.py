@@ -39,7 +39,7 @@ def test_scores_match_reference(device, rng, grid, window, step):
 def test_any_window(fast_device, data):
     sizes = [data.draw(st.integers(1, highest)) for highest in (60, 40, 35, 9, 4, 4, 11)]
     rng = np.random.default_rng(sizes)
-    model = random_model(rng, sizes[2:4], vo.HogSpec(16, bins=sizes[6]))
+    model = random_model(rng, sizes[2:4], vo.HogSpec(16, 16, 8, bins=sizes[6]))
     assert_scores(fast_device, rng.random((*sizes[:2], sizes[6]), np.float32), model, sizes[4:6])
 
 

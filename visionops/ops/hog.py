@@ -9,7 +9,6 @@ from visionops.geometry import planning
 from visionops.geometry.scan_plan import Table
 from visionops.ops.const import const
 from visionops.ops.dispatch.arrays import Operand, operand
-from visionops.ops.dispatch.tracing import untraced
 from visionops.ops.dispatch.views import View, entry
 from visionops.ops.features import KINDS
 from visionops.ops.images import ChannelAxis, channels_last, resolve_axis
@@ -17,54 +16,13 @@ from visionops.structures.spec import HogSpec, require_spec
 from visionops.support.arguments import Pair
 
 
-@untraced
 def hog_blocks(images: Any, spec: HogSpec = HogSpec(), *, channel_axis: ChannelAxis = ..., out: Any = None) -> Any:
-    """Compute the normalised HOG blocks of Dalal and Triggs (2005), in OpenCV's or scikit-image's arithmetic.
-
-    Parameters
-    ----------
-    images
-        Grey or three-channel images with any leading batch axes, on the host or a GPU. uint8 and uint16 span
-        their range and floats span 0..1. For scikit-image's method, any real numbers in any number of channels are
-        taken as they are.
-    spec
-        The geometry and normalisation.
-    channel_axis
-        Needed above two axes. None means a batch of grey images.
-    out
-        A float32 array of the result's shape, on the same device.
-
-    Returns
-    -------
-    float32, shaped (..., block rows, block columns, ``spec.block_length``), of the same kind as `images`.
-
-    Raises
-    ------
-    ValueError
-        If an image is smaller than a block, or a float pixel is NaN or outside -0.5..1.5. A GPU is not waited
-        for, so there such a pixel gives NaN in the blocks that it touches.
-
-    Examples
-    --------
-    >>> hog_blocks(np.zeros((5, 128, 64, 3), np.uint8), channel_axis=-1).shape
-    (5, 15, 7, 36)
-    """
-    return _describe(images, spec, channel_axis, out, flat=False)
+    """`visionops.hog_blocks`, for arrays."""
+    return describe(images, spec, channel_axis, out, flat=False)
 
 
-@untraced
-def hog(images: Any, spec: HogSpec = HogSpec(), *, channel_axis: ChannelAxis = ...) -> Any:
-    """Compute `hog_blocks`, and flatten each image's blocks into one descriptor.
-
-    Examples
-    --------
-    >>> hog(np.zeros((128, 64), np.uint8)).shape
-    (3780,)
-    """
-    return _describe(images, spec, channel_axis, None, flat=True)
-
-
-def _describe(images: Any, spec: HogSpec, channel_axis: ChannelAxis, out: Any, flat: bool) -> Any:
+def describe(images: Any, spec: HogSpec, channel_axis: ChannelAxis, out: Any, flat: bool) -> Any:
+    """Return each image's grid of blocks or, if `flat`, those in one row."""
     kind = KINDS[require_spec(spec).method]
     source = operand(images, "images")
     view = channels_last(

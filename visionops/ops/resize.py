@@ -6,39 +6,14 @@ from typing import Any
 from visionops.ops.dispatch.arrays import Operand, operand
 from visionops.ops.dispatch.outputs import produce
 from visionops.ops.dispatch.repeats import repeated
-from visionops.ops.dispatch.tracing import untraced
 from visionops.ops.dispatch.views import View, reshape, restride
 from visionops.ops.images import ChannelAxis, channels_last, resolve_axis
 from visionops.support import arguments
 from visionops.support.arguments import MAX_SIDE, Pair
 
 
-@untraced
 def resize(images: Any, shape: Pair, *, channel_axis: ChannelAxis = ...) -> Any:
-    """Resize images as the levels of a `Detector` are made.
-
-    Along an axis that shrinks, a pixel is the mean of the area that it covers. Along one that grows, it is
-    interpolated linearly between pixel centres. Values keep their scale, and integers are rounded to nearest.
-
-    Parameters
-    ----------
-    images
-        uint8, uint16 or float images with any number of channels and any leading batch axes.
-    shape
-        The new (rows, columns).
-    channel_axis
-        Needed above two axes. None means a batch of grey images.
-
-    Returns
-    -------
-    An array of the same kind, dtype and order of axes as `images`.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> resize(np.array([[0, 10, 20, 50]], np.uint8), (1, 2))
-    array([[ 5, 35]], dtype=uint8)
-    """
+    """`visionops.resize`, for arrays."""
     return repeated(_resize, operand(images, "images"), None, shape, channel_axis)
 
 

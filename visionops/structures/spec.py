@@ -1,6 +1,7 @@
 """The geometry and arithmetic of a HOG descriptor."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ MAX_BLOCK_SIDE = 1024
 MAX_BLOCK_LENGTH = 65536
 MAX_BINS = 1024
 _SKIMAGE_NORMS = ("L1", "L1-sqrt", "L2", "L2-Hys")
+_FROM_CELL: Any = None  # a spec that has been made holds a pair in its place
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,9 @@ class HogSpec:
     cell_shape
         The area that one histogram covers.
     block_shape
-        The area that is normalised together; a whole number of cells.
+        The area that is normalised together; a whole number of cells. None means 2x2 of them.
     block_stride
-        The distance between blocks. It need not be a multiple of the cell.
+        The distance between blocks. It need not be a multiple of the cell. None means one cell.
     bins
         Orientations per histogram.
     signed
@@ -50,11 +52,13 @@ class HogSpec:
     --------
     >>> HogSpec().block_length, HogSpec().block_grid((128, 64))
     (36, (15, 7))
+    >>> HogSpec(cell_shape=6).block_shape
+    (12, 12)
     """
 
     cell_shape: Pair = (8, 8)
-    block_shape: Pair = (16, 16)
-    block_stride: Pair = (8, 8)
+    block_shape: Pair = _FROM_CELL
+    block_stride: Pair = _FROM_CELL
     bins: int = 9
     signed: bool = False
     gamma: bool = True
@@ -66,10 +70,13 @@ class HogSpec:
     def __post_init__(self) -> None:
         arguments.choice(self.method, "method", METHODS)
         side = MAX_BLOCK_SIDE if self.method == "opencv" else 2**24
+        cell = arguments.pair(self.cell_shape, "cell_shape", highest=side)
+        block = (2 * cell[0], 2 * cell[1]) if self.block_shape is None else self.block_shape
+        stride = cell if self.block_stride is None else self.block_stride
         checked = {
-            "cell_shape": arguments.pair(self.cell_shape, "cell_shape", highest=side),
-            "block_shape": arguments.pair(self.block_shape, "block_shape", highest=side),
-            "block_stride": arguments.pair(self.block_stride, "block_stride", highest=side),
+            "cell_shape": cell,
+            "block_shape": arguments.pair(block, "block_shape", highest=side),
+            "block_stride": arguments.pair(stride, "block_stride", highest=side),
             "bins": arguments.integer(self.bins, "bins", highest=MAX_BINS),
             "signed": arguments.flag(self.signed, "signed"),
             "gamma": arguments.flag(self.gamma, "gamma"),
