@@ -10,6 +10,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -206,6 +207,16 @@ def test_a_servers_playlist_cannot_name_a_local_file(pan):
     with serving(lambda: [playlist.encode()], [CHUNKED, ("Content-Type", "application/vnd.apple.mpegurl")]) as address:
         (result,) = vo.detect_files(address)
     assert "cannot open it" in result.error
+
+
+def test_a_live_playlists_frames_are_spread_over_their_segment(pan, monkeypatch):
+    pauses, segment = [], write_video("a.ts", pan[:10]).read_bytes()
+    replies = iter([b"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXT-X-MEDIA-SEQUENCE:0\n#EXTINF:1,\na.ts\n", segment])
+    monkeypatch.setattr(reading, "time", SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append))
+    headers = [CHUNKED, ("Content-Type", "application/vnd.apple.mpegurl")]
+    with serving(lambda: itertools.islice(replies, 1), headers) as address:
+        *_, last = vo.detect_files(address, end=0.45, stream_options={"http_persistent": 0})
+    assert (last.frame, pauses) == (4, pytest.approx([0, *[0.09] * 4]))
 
 
 def test_an_input_device_between_files(photo):

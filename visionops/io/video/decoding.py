@@ -86,6 +86,11 @@ class Decoder:
         """A live stream of bare pictures carries no times, and FFmpeg would make them up at 25 a second."""
         return self.is_live and bool(self._container.format.flags & _NO_TIMES)
 
+    @property
+    def comes_in_segments(self) -> bool:
+        """Whether seconds of frames arrive at once."""
+        return self._container.format.name in opening.PLAYLISTS
+
     def frames(self) -> Iterator[av.VideoFrame]:
         """Yield the frames in the order of display, from number `frames_skipped` on."""
         frames = self._stream_frames() if self._is_stream else self._file_frames()

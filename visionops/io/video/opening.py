@@ -19,7 +19,7 @@ _NETWORK_OPTIONS = {
     "tls_verify": "1",
 }
 _UNTRUSTED = "its certificate is not trusted; name its issuer's with the stream option ca_file"
-_PLAYLISTS = ("dash", "hls")
+PLAYLISTS = ("dash", "hls")
 
 
 def open_file(path: Path) -> InputContainer:
@@ -52,7 +52,7 @@ def is_live(stream: Stream, container: InputContainer) -> bool:
     """A recording states its duration or its size, and will wait for its reader. A playlist's size is only its own."""
     if stream.live is not None:
         return stream.live
-    return not container.duration and (not container.size or container.format.name in _PLAYLISTS)
+    return not container.duration and (not container.size or container.format.name in PLAYLISTS)
 
 
 def _trusted_certificates() -> dict[str, str]:

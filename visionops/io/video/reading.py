@@ -1,6 +1,7 @@
 """A video's frames as arrays, with their times."""
 
 import contextlib
+import math
 import time
 from collections.abc import Generator, Iterator
 from fractions import Fraction
@@ -18,6 +19,7 @@ from visionops.io.video.decoding import Decoder
 from visionops.io.video.display import displayed
 
 _USUAL_RATE = 25
+_PACE, _LONGEST_PAUSE = 0.9, 1.0  # a little quicker than real time, so that a delay shrinks; and in seconds
 _MICROSECONDS = 1_000_000
 _LEAST_STEP, _RESTART = 1_000, 1_000_000  # a time that goes back by more than the second is a new clock's
 
@@ -29,8 +31,10 @@ def read_frames(source: Source, first: int = 0, selection: Selection = EVERYTHIN
     """
     decoder = Decoder(source, selection.start)
     frames = _frames(decoder, first, selection)
-    if isinstance(source, Stream):
-        frames = prefetch.newest(frames) if decoder.is_live else prefetch.read_ahead(frames)
+    if decoder.is_live:
+        frames = prefetch.newest(_paced(frames) if decoder.comes_in_segments else frames)
+    elif isinstance(source, Stream):
+        frames = prefetch.read_ahead(frames)
     yield from frames
 
 
@@ -58,6 +62,17 @@ def _frames(decoder: Decoder, first: int, selection: Selection) -> Generator[Fra
         raise ValueError(f"the video is damaged or cut short, and {count:,} frames could be read: {decoder.damage}")
     if not any_chosen:
         raise selection.no_frames(seconds)
+
+
+def _paced(frames: Generator[Frame, None, None]) -> Generator[Frame, None, None]:
+    """Spread a segment's frames over its duration, as a player does, or all but its last would count as stale."""
+    due, before = -math.inf, 0.0
+    with contextlib.closing(frames):
+        for frame in frames:
+            now, shown_at = time.monotonic(), frame.time or 0.0
+            due, before = max(now, due + min(_PACE * (shown_at - before), _LONGEST_PAUSE)), shown_at
+            time.sleep(due - now)
+            yield frame
 
 
 def _pixels(frame: av.VideoFrame) -> NDArray[Any]:
