@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test quick-test lint benchmarks fuzz sanitize
+.PHONY: demo test quick-test lint benchmarks fuzz sanitize notebooks
 
 demo: .venv-demo/installed
 	.venv-demo/bin/visionops detect examples/pedestrians.jpg --draw build/demo --overwrite
@@ -29,13 +29,19 @@ sanitize: .venv/installed
 benchmarks: .venv/installed
 	.venv/bin/python -m benchmarks
 
+notebooks: .venv/installed
+	.venv/bin/python scripts/run_notebooks.py
+
 .venv-demo/installed: setup.cfg
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet --editable .
 	touch $@
 
 # The CUDA 12 extra brings the simulator and the PTX compiler, which need no GPU.
-.venv/installed: setup.cfg
+# trackers asks for opencv-python, which would overwrite the OpenCV 4 that the tests compare with. The rest of what it
+# needs is installed by then.
+.venv/installed: setup.cfg Makefile
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable ".[test,cuda12]"
+	.venv/bin/pip install --quiet --no-deps "trackers>=2.6,<3"
 	touch $@

@@ -11,6 +11,7 @@ from typing import Any
 import visionops as vo
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+MODULES = {"plot": vo.plot, "explore": vo.explore}
 
 
 class _Shown(str):
@@ -59,8 +60,8 @@ def _entries(name: str, item: Any, level: int) -> Iterator[str]:
 
 
 def page() -> str:
-    names = {name: getattr(vo, name) for name in vo.__all__ if name != "plot"}
-    names |= {f"plot.{name}": getattr(vo.plot, name) for name in vo.plot.__all__}
+    names = {name: getattr(vo, name) for name in vo.__all__ if name not in MODULES}
+    names |= {f"{prefix}.{name}": getattr(own, name) for prefix, own in MODULES.items() for name in own.__all__}
     head = (
         "# API reference\n\nEvery name is in `visionops`. `python scripts/api_reference.py` writes this page from the "
         "docstrings. The drop-ins\nhave their own pages: [OpenCV](opencv.md) and [scikit-image](skimage.md)."

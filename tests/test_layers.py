@@ -19,7 +19,7 @@ LOWEST_FIRST = [
     ["detection"],
     ["evaluation"],
     ["compat", "pipeline", "plot", "training"],
-    ["cli"],
+    ["cli", "explore"],
     ["__main__"],
 ]
 LEVELS = {part: level for level, parts in enumerate(LOWEST_FIRST) for part in parts}

@@ -1,6 +1,6 @@
 """Vision primitives and people detection, in Numba kernels for the CPU and for CUDA GPUs."""
 
-from visionops import plot
+from visionops import explore, plot
 from visionops.detection.builtin import detect_people
 from visionops.detection.detector import Detector
 from visionops.detection.model_files import load_model, save_model
@@ -44,6 +44,7 @@ __all__ = [
     "detect_people",
     "detect_windows",
     "evaluate",
+    "explore",
     "hog",
     "hog_blocks",
     "load_model",

@@ -13,19 +13,21 @@ from PIL import Image, ImageOps
 _TICKS = 90_000  # in a second: MPEG's clock, which the usual frame rates divide
 _USUAL_RATE, _LEAST_RATE = 25, 0.1
 _MOST_THREADS = 4
+_QUICK = {"preset": "ultrafast", "qp": "23"}  # a slower preset would take longer than the detection
+_COMPACT = {"preset": "veryfast", "crf": "26"}
 
 
 class VideoWriter:
-    """An MP4 file that grows a frame at a time. It plays once it is closed."""
+    """An MP4 file that grows a frame at a time. It plays once it is closed. `size` is its bytes so far."""
 
-    def __init__(self, path: Path, shape: tuple[int, int], rate: float) -> None:
+    def __init__(self, path: Path, shape: tuple[int, int], rate: float, compact: bool = False) -> None:
         self._shape, self._latest, self._reformatter = shape, -1, VideoReformatter()
         self._start: float | None = None
+        self.size = 0
         self._container = av.open(os.path.abspath(path), "w", "mp4", container_options={"movflags": "faststart"})
         nominal = Fraction(max(rate or _USUAL_RATE, _LEAST_RATE)).limit_denominator(1001)
         self._duration = max(round(_TICKS / nominal), 1)
-        # A slower preset would take longer than the detection.
-        stream = self._stream = self._container.add_stream("libx264", nominal, {"preset": "ultrafast", "qp": "23"})
+        stream = self._stream = self._container.add_stream("libx264", nominal, dict(_COMPACT if compact else _QUICK))
         # Browsers need 4:2:0, which needs even sides.
         stream.height, stream.width = (side + side % 2 for side in shape)
         stream.pix_fmt, stream.time_base = "yuv420p", Fraction(1, _TICKS)
@@ -62,4 +64,5 @@ class VideoWriter:
     def _encode(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):
             packet.duration = self._duration  # only the last frame's counts
+            self.size += packet.size
             self._container.mux(packet)
