@@ -76,7 +76,9 @@ def test_several_models_all_run(photo, people):
     for model, name in zip(models, ("a.npz", "b.npz"), strict=True):
         vo.save_model(model, name)
     expected = vo.Detector(models).detect(photo)
-    rows = np.loadtxt(detect("street.jpg", "--model", "a.npz", "--model", "b.npz").stdout.splitlines()[2:])
+    rows = np.loadtxt(
+        detect("street.jpg", "--model", "a.npz", "--model", "b.npz").stdout.splitlines()[2:], usecols=range(6)
+    )
     assert set(rows[:, 5]) == {0, 3}
     assert_allclose(rows[:, :4], expected.boxes_xyxy, atol=0.5)
 

@@ -74,7 +74,44 @@ def test_format_1_opens_whole(tmp_path):
     layers = [[arrays["weights0"].tolist(), arrays["bias0"].tolist(), 1, 0, 0, None, False, False]]
     stage |= {"crop_shape": [16, 16], "network": {"layers": layers}}
     expected = {**own, "weights": [[[1, 1]]], "spec": spec, "second_stage": stage}
-    assert plain(vo.load_model(tmp_path / "old.npz")) == expected
+    assert plain(vo.load_model(tmp_path / "old.npz")) == expected | {"class_names": [], "max_height": None}
+
+
+def test_format_2_opens_whole(tmp_path):
+    """Every later release must open these files, and keep all that they say."""
+    shared = {"class_id": 2, "name": "old", "threshold": 0.4, "min_height": 6}
+    layer = {"stride": 1, "padding": 0, "source": 0, "skip": None, "enlarge": False, "relu": False}
+    arrays = {"weights": np.ones((1, 1, 36)), "weights0": np.arange(216).reshape(1, 1, 36, 6), "bias0": np.arange(6)}
+    network, window = {"object_sizes": [12, 300], "overlap": 0.3}, {"bias": -1.5, "object_box": [1, 0, 7, 8]}
+    window |= {"spec": plain(vo.HogSpec()), "second_stage": None}
+    layers = [[arrays["weights0"].tolist(), arrays["bias0"].tolist(), *layer.values()]]
+    for own, stated, expected in (
+        (network, {"head": "network", "layers": [layer]}, {"network": {"layers": layers}, "downscale": 1}),
+        (window, {"head": "window"}, {"weights": arrays["weights"].tolist()}),
+    ):
+        with zipfile.ZipFile(tmp_path / "old.npz", "w") as archive:
+            archive.writestr(
+                "header.json", json.dumps({"format": "visionops-model", "version": 2} | shared | own | stated)
+            )
+            for name, array in arrays.items():
+                archive.writestr(f"{name}.npy", npy(array.astype("<f4")))
+        added = {"class_names": [], "max_height": None}
+        assert plain(vo.load_model(tmp_path / "old.npz")) == shared | own | expected | added
+
+
+@pytest.mark.parametrize("name", ["model.npz", "model.xml", "model.yml", "model.json"])
+def test_a_class_name_and_the_range_of_heights_are_saved(people, tmp_path, name):
+    if name != "model.npz":
+        pytest.importorskip("cv2")
+    vo.save_model(dataclasses.replace(people, class_names=['7: <é> "%20\n'], max_height=400), tmp_path / name)
+    loaded = vo.load_model(tmp_path / name)
+    assert (loaded.class_names, loaded.min_height, loaded.max_height) == (('7: <é> "%20\n',), 86, 400)
+
+
+def test_a_networks_names_and_sizes_are_saved(tmp_path):
+    model = dataclasses.replace(vo.load_model("people"), class_names=["人"], max_height=90, downscale=1.5)
+    vo.save_model(model, tmp_path / "model.npz")
+    assert plain(vo.load_model(tmp_path / "model.npz")) == plain(model)
 
 
 def test_the_released_people_model_gives_the_boxes_that_it_gave(fast_device, photo):
@@ -131,7 +168,7 @@ class Payload:
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"header": lambda data: data.replace(b'"version": 2', b'"version": 3')}, "newer visionops.*format 3"),
+        ({"header": lambda data: data.replace(b'"version": 3', b'"version": 4')}, "newer visionops.*format 4"),
         ({"header": lambda data: data.replace(b'"threshold"', b'"other"')}, "missing 'threshold'"),
         ({"header": lambda data: data.replace(b'"padding": 1', b'"padding": 99999')}, "padding"),
         ({"header": lambda data: b"[" * 100_000}, "damaged"),

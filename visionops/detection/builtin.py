@@ -17,6 +17,7 @@ from visionops.structures.heads import AnyModel
 from visionops.structures.model import Model
 
 DEFAULT_PEOPLE = "people"
+_CLASS_NAMES = ("person",)
 
 
 def opencv_vector(name: str) -> NDArray[np.float32]:
@@ -30,13 +31,15 @@ def _opencv_people() -> Model:
     # It was trained on people 96 pixels tall in the middle of the window, who are 0.41 times as wide.
     half_width = 0.41 * 96 / 2
     box = (32 - half_width, 16, 32 + half_width, 112)
-    return Model.from_opencv(opencv_vector("people"), object_box=box, name="opencv-people", min_height=86)
+    return Model.from_opencv(
+        opencv_vector("people"), object_box=box, name="opencv-people", class_names=_CLASS_NAMES, min_height=86
+    )
 
 
 @functools.cache
 def _trained(name: str) -> AnyModel:
     with resources.as_file(resources.files(__package__) / "models" / f"{name}.npz") as path:
-        return dataclasses.replace(native_models.read(path), name=name)
+        return dataclasses.replace(native_models.read(path), name=name, class_names=_CLASS_NAMES)
 
 
 BUILT_IN: dict[str, Callable[[], AnyModel]] = {

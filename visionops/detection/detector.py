@@ -3,7 +3,7 @@
 import copy
 import math
 import os
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from visionops.ops.pixels import Images, in_batches, mixed_batches
 from visionops.ops.windows import split_by_image
 from visionops.postprocess.calibration import Reported
 from visionops.structures.detections import Detections
-from visionops.structures.heads import AnyModel, require_any_models
+from visionops.structures.heads import AnyModel, classes_of, require_any_models
 from visionops.structures.model import Model
 from visionops.structures.network_model import NetworkModel
 from visionops.support import arguments
@@ -36,11 +36,12 @@ class Detector:
     ----------
     models
         One `NetworkModel` or `Model`, a built-in model's name or a model file's path, or a list of those.
-        Boxes suppress each other only within a class.
+        Boxes suppress each other only within a class. Classes with different names are never one: where their ids
+        clash, the later gets a free id, which `names` shows.
     threshold
         The lowest probability to report, in 0..1. None means each model's own.
     min_height, max_height
-        The range of object heights to look for, in pixels. None means the model's own minimum, and no maximum.
+        The range of object heights to look for, in pixels. None means the model's own, and ``math.inf`` no maximum.
         A higher minimum saves work. Below the model's smallest object the image is enlarged, by at most 8 times.
     overlap
         A network's box is dropped when its IoU with a better one exceeds this, and a linear window's when a better one
@@ -81,6 +82,7 @@ class Detector:
         self._models = require_any_models(
             [*map(_loaded, models)] if isinstance(models, list | tuple) else _loaded(models)
         )
+        self._class_ids, self._names = classes_of(self._models)
         self._threshold = None if threshold is None else arguments.real(threshold, "threshold", 0, 1)
         self._overlap = None if overlap is None else arguments.real(overlap, "overlap", 0, 1)
         self._clip = arguments.flag(clip, "clip")
@@ -106,6 +108,11 @@ class Detector:
     def models(self) -> tuple[AnyModel, ...]:
         """The models, in the order given."""
         return self._models
+
+    @property
+    def names(self) -> Mapping[int, str]:
+        """The name of each class that has one, by the id that its boxes get."""
+        return self._names
 
     @property
     def thresholds(self) -> tuple[float, ...]:
@@ -211,7 +218,7 @@ class Detector:
                 found = [own for head in self._heads for own in head.reported(images, self._threshold_of, self._clip)]
             # A network's own boxes have been suppressed.
             kept = found[0][1] if len(found) == 1 and isinstance(found[0][0], NetworkModel) else self._suppressed(found)
-            detections = Detections(kept.boxes, kept.scores, kept.class_ids)
+            detections = Detections(kept.boxes, kept.scores, kept.class_ids, names=self._names)
             results += [detections] if images.count == 1 else split_by_image(detections, kept.image, images.count)
         return results
 
@@ -223,6 +230,8 @@ class Detector:
     def _suppressed(self, found: list[tuple[AnyModel, Reported]]) -> Reported:
         rivals: dict[tuple[float, bool], list[Reported]] = {}
         for model, reported in found:
+            if len(self._models) > 1:
+                reported = reported._replace(class_ids=self._class_ids[model][reported.class_ids - model.class_id])
             rivals.setdefault(self._suppression_of(model), []).append(reported)
         parts = []
         for rule, own in rivals.items():
@@ -246,6 +255,7 @@ def _native_height(model: AnyModel) -> float:
 def _summary(model: AnyModel, threshold: float, heights: tuple[float, float]) -> str:
     kind = "network" if isinstance(model, NetworkModel) else "two stages" if model.second_stage else "linear window"
     span = " to ".join(f"{height:.0f}" for height in heights if height < math.inf)
+    kind += f" of {model.classes} classes" if isinstance(model, NetworkModel) and model.classes > 1 else ""
     return f"{model.name}: {kind}, threshold {threshold:.3g}, heights from {span} px"
 
 

@@ -18,7 +18,10 @@ def height_range(
             f"min_height must be at least {native / MAX_ENLARGEMENT:g} for {model.name}, whose smallest object is "
             f"{native:g} pixels tall, got {lowest:g}"
         )
-    highest = math.inf if max_height is None else arguments.real(max_height, "max_height")
+    if max_height is None:
+        # Whoever asks for objects beyond the model's own range does not want that range.
+        return lowest, model.max_height if model.max_height and model.max_height >= lowest else math.inf
+    highest = arguments.real(max_height, "max_height")
     if highest < lowest:
         raise ValueError(f"max_height must be at least min_height, {lowest:g}, got {highest:g}")
     return lowest, highest

@@ -42,7 +42,8 @@ def load_model(name_or_path: FilePath) -> AnyModel:
 
 def as_detector(model: Any, options: dict[str, Any]) -> Detector:
     """Return a detector with `options` for a model, its name or its path. A `Detector` is returned as it is."""
-    if options and isinstance(model, Detector):
+    given = model if isinstance(model, list | tuple) else [model]
+    if options and not all(isinstance(own, AnyModel | str | os.PathLike) for own in given):
         raise TypeError(f"{', '.join(options)} can only be given with a model, from which a Detector is made")
     return model if isinstance(model, Detector) else Detector(model, **options)
 

@@ -13,7 +13,8 @@ from visionops.postprocess.calibration import Reported, lowest_margin, probabili
 from visionops.structures.heads import AnyModel, NetworkHead
 from visionops.structures.network_model import NetworkModel
 
-# The first level shrinks only as far as leaves the smallest object this many times the network's least height.
+# Beyond the model's own downscale, the first level shrinks only as far as leaves the smallest object this many times
+# the network's least height.
 _COMFORTABLE = 5.0
 
 
@@ -24,7 +25,7 @@ class DenseNetwork:
         self._model, self._overlap = model, overlap
         least, longest = model.object_sizes
         self._heights = lowest, highest = height_range(model, least, min_height, max_height)
-        self._steps = lowest / least if lowest < least else max(lowest / (_COMFORTABLE * least), 1), longest, highest
+        self._steps = min(max(model.downscale, lowest / (_COMFORTABLE * least)), lowest / least), longest, highest
 
     def reported(
         self, images: Images, threshold_of: Callable[[AnyModel], float], clip: bool

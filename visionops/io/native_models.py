@@ -22,12 +22,12 @@ from visionops.structures.second_stage import SecondStage
 from visionops.structures.spec import HogSpec
 from visionops.support import arguments
 
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 1 << 28  # unpacked
 _FORMAT = "visionops-model"
-_SHARED_KEYS = ("class_id", "name", "threshold", "min_height")
+_SHARED_KEYS = ("class_id", "class_names", "name", "threshold", "min_height", "max_height")
 _WINDOW_KEYS = ("bias", "object_box", *_SHARED_KEYS)
-_NETWORK_KEYS = (*_SHARED_KEYS, "object_sizes", "overlap")
+_NETWORK_KEYS = (*_SHARED_KEYS, "downscale", "object_sizes", "overlap")
 _LAYER_KEYS = Layer._fields[2:]
 _STAGE_KEYS = (
     "crop_shape",
@@ -98,8 +98,10 @@ def read(path: Path) -> AnyModel:
                 header = json.loads(archive.read("header.json"))
                 if header["format"] != _FORMAT:
                     raise ValueError(f"its format is {header['format']!r:.40}")
-                if (version := header["version"]) in (1, VERSION):
-                    return _model(_from_version_1(header) if version == 1 else header, archive)
+                if (version := header["version"]) in range(1, VERSION + 1):
+                    for upgrade in (_from_version_1, _from_version_2)[version - 1 :]:
+                        header = upgrade(header)
+                    return _model(header, archive)
         except KeyError as error:
             raise ValueError(f"{path} is damaged, or is not a visionops model: missing {error}") from error
         except _DAMAGE as error:
@@ -120,6 +122,11 @@ def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
         chain, last = {"source": None, "skip": None, "enlarge": False}, len(stage["layers"]) - 1
         stage = stage | {"layers": [own | chain | {"relu": i < last} for i, own in enumerate(stage["layers"])]}
     return header | {"head": "window", "second_stage": stage}
+
+
+def _from_version_2(header: dict[str, Any]) -> dict[str, Any]:
+    """It has no class names, and knows only the smallest object."""
+    return header | {"class_names": (), "max_height": None, "downscale": 1.0}
 
 
 def _model(header: dict[str, Any], archive: zipfile.ZipFile) -> AnyModel:

@@ -20,6 +20,7 @@ MAX_CHARACTERS, MAX_MARKS = 2**28, 4000
 _TYPE = "opencv-object-detector-hog"
 # OpenCV skips this key, under which a Model keeps what OpenCV has no place for.
 _EXTRAS, _EXTRAS_VERSION = "visionops", 1
+_NUMBERS = ("class_id", "threshold", "min_height", "max_height", "object_box")
 
 
 def opencv() -> Any:
@@ -103,8 +104,18 @@ def _read_extras(extras: Any) -> dict[str, Any]:
         raise ValueError(f"a newer visionops wrote it, in format {extras['version']}; upgrade visionops")
     if missing := [key for key in ("version", "name", "class_id", "threshold") if key not in extras]:
         raise ValueError(f"it is cut short or damaged: its {_EXTRAS} map lacks {', '.join(missing)}")
-    options = {key: extras[key] for key in ("class_id", "threshold", "min_height", "object_box") if key in extras}
-    return {**options, "name": unquote(str(extras["name"])[1:], errors="surrogatepass")}
+    options = {key: extras[key] for key in _NUMBERS if key in extras}
+    class_names = [_unquoted(extras["class_name"])] if "class_name" in extras else []
+    return {**options, "name": _unquoted(extras["name"]), "class_names": class_names}
+
+
+def _quoted(name: str) -> str:
+    """Quoted, and after a letter, a name is plain text in every format."""
+    return "_" + quote(name, safe="", errors="surrogatepass")
+
+
+def _unquoted(value: Any) -> str:
+    return unquote(str(value)[1:], errors="surrogatepass")
 
 
 def write(path: FilePath, settings: Settings, vector: Any, name: str = "", model: Model | None = None) -> None:
@@ -120,10 +131,9 @@ def write(path: FilePath, settings: Settings, vector: Any, name: str = "", model
     if len(vector):
         fields["SVMDetector"] = np.asarray(vector).tolist()
     if model:
-        # Quoted, and after a letter, the name is plain text in every format.
-        label = "_" + quote(model.name, safe="", errors="surrogatepass")
-        own = {key: getattr(model, key) for key in ("class_id", "threshold", "min_height", "object_box")}
-        fields[_EXTRAS] = {"version": _EXTRAS_VERSION, "name": label, **{k: v for k, v in own.items() if v is not None}}
+        names = dict(zip(("name", "class_name"), map(_quoted, (model.name, *model.class_names)), strict=False))
+        numbers = {key: value for key in _NUMBERS if (value := getattr(model, key)) is not None}
+        fields[_EXTRAS] = {"version": _EXTRAS_VERSION, **names, **numbers}
     # YAML that is cut between two keys is still valid, so the last is one that no reader can do without.
     fields["winSize"] = fields.pop("winSize")
 

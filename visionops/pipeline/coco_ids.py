@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from visionops.detection.builtin import finds_people
 from visionops.io.annotations.labels import text_of
-from visionops.structures.heads import AnyModel, class_ids
+from visionops.structures.classes import folded
+from visionops.structures.heads import AnyModel, class_ids, classes_of
 
 _PERSON = 1  # in COCO itself
 _PEOPLE_NAMES = ("person", "persons", "people", "pedestrian", "pedestrians")
@@ -29,9 +30,12 @@ class _Category(NamedTuple):
 
 def coco_ids(files: Sequence[Path], models: Sequence[AnyModel], source: Path | None, category: str | None) -> Ids:
     """Return the ids that the annotation file `source` gives, or else those that COCO itself would."""
-    owners = {kind: model for model in models for kind in class_ids(model)}
+    classes = classes_of(tuple(models))
+    owners = {kind: model for model in models for kind in classes.ids[model].tolist()}
     own = {kind: _PERSON if finds_people(model) else kind for kind, model in owners.items()}
     if source is None:
+        if len(set(own.values())) < len(own):  # another class has COCO's id for people
+            own = {kind: kind for kind in own}
         if category is not None:
             raise ValueError("--category picks a category of the file that --coco-ids names, so it needs that too")
         numbers = {file: int(file.stem) for file in files if file.stem.isdecimal()}
@@ -49,36 +53,46 @@ def coco_ids(files: Sequence[Path], models: Sequence[AnyModel], source: Path | N
         raise ValueError("--category names one category, but the models are of several classes")
     if categories or category is not None:
         own = {
-            kind: _category_of(model, kind, categories, category, len(own) == 1, source)
+            kind: _category_of(model, kind, classes.names.get(kind), categories, category, len(own) == 1, source)
             for kind, model in owners.items()
         }
     return Ids(_image_ids(files, known, source), own)
 
 
 def _category_of(
-    model: AnyModel, kind: int, categories: list[_Category], asked: str | None, alone: bool, source: Path
+    model: AnyModel,
+    kind: int,
+    class_name: str | None,
+    categories: list[_Category],
+    asked: str | None,
+    alone: bool,
+    source: Path,
 ) -> Any:
     """Roboflow adds an unused root category, named after the project, so those in use come first."""
     in_use = [own for own in categories if own.is_used] or categories
 
     def named(name: str, among: list[_Category]) -> list[_Category]:
-        return [own for own in among if own.name.strip().casefold() == name.strip().casefold()]
+        return [own for own in among if folded(own.name) == folded(name)]
 
     def numbered(number: object) -> list[_Category]:
         return [own for own in categories if str(own.id) == str(number)]
 
-    names = [asked] if asked is not None else _PEOPLE_NAMES if finds_people(model) else [model.name]
-    choices = [named(name, in_use) for name in names if len(class_ids(model)) == 1]
+    own_names = [*filter(None, [class_name]), *[model.name] * (len(class_ids(model)) == 1)]
+    names = [asked] if asked is not None else _PEOPLE_NAMES if finds_people(model) else own_names
+    choices = [named(name, in_use) for name in names]
     if asked is not None:
         choices += [named(asked, categories), numbered(asked)]
     elif not finds_people(model):
-        choices += [in_use if alone and len(in_use) == 1 else [], numbered(kind) if kind else []]
+        # Only an id that was chosen for the model says anything about another file's categories.
+        is_chosen = kind != 0 and kind in class_ids(model) and not (class_name and len(class_ids(model)) > 1)
+        choices += [in_use if alone and len(in_use) == 1 else [], named(class_name, categories) if class_name else []]
+        choices += [numbered(kind) if is_chosen else []]
     best = next(filter(None, choices), [])
     if len(best) != 1:
         listing = ", ".join(f"{own.id} {own.name}" for own in categories[:100]) or "none"
-        problem = (
-            f"which category does {model.name} find? Pass --category" if asked is None else f"{asked!r} is not one"
-        )
+        problem = f"which category does {model.name} find? Pass --category"
+        if asked is not None or (class_name and not alone):
+            problem = f"{class_name if asked is None else asked!r} is not one"
         raise ValueError(f"{source} has the categories {listing}; {problem}")
     return best[0].id
 

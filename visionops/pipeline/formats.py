@@ -12,9 +12,10 @@ from visionops.detection.builtin import finds_people
 from visionops.io.progress import printable
 from visionops.pipeline.coco_ids import Ids
 from visionops.pipeline.items import Result
-from visionops.structures.heads import AnyModel, class_ids
+from visionops.structures.detections import EDGES
+from visionops.structures.heads import AnyModel, classes_of
 
-_EDGES = ("left", "top", "right", "bottom")
+_FORMULA_MARKS = ("=", "+", "-", "@")
 
 
 class Format(enum.StrEnum):
@@ -45,15 +46,16 @@ class Syntax(NamedTuple):
 def syntax(kind: Format, models: Sequence[AnyModel], ids: Ids | None = None) -> Syntax:
     """Return how to write what `models` find. `ids` are for the format coco."""
     if kind is Format.table:
-        people, classes = (
-            all(map(finds_people, models)),
-            len({kind for model in models for kind in class_ids(model)}) > 1,
-        )
-        return Syntax(lambda result: [] if result.error else [_table(result, people, classes)])
+        people, known = all(map(finds_people, models)), classes_of(tuple(models))
+        columns = len(known.every) > 1, bool(known.names) and not people
+        return Syntax(lambda result: [] if result.error else [_table(result, people, *columns)])
     if kind is Format.jsonl:
         return Syntax(lambda result: [json.dumps(_record(result)) + "\n"])
     if kind is Format.csv:
-        return Syntax(_rows, _csv(["image", "frame", "width", "height", *_EDGES, "score", "class_id", "error", "time"]))
+        return Syntax(
+            _rows,
+            _csv(["image", "frame", "width", "height", *EDGES, "score", "class_id", "error", "time", "class_name"]),
+        )
     return Syntax(
         lambda result: list(map(json.dumps, _coco_results(result, ids) if ids else [_record(result)])),
         "[\n",
@@ -67,14 +69,15 @@ def place(result: Result) -> str:
     return str(result.path) if result.frame is None else f"{result.path}, frame {result.frame}"
 
 
-def _table(result: Result, people: bool, classes: bool) -> str:
+def _table(result: Result, people: bool, ids: bool, names: bool) -> str:
     found = result.detections
     nouns = ("person", "people") if people else ("object", "objects")
     lines = [printable(f"{place(result)}: {len(found)} {nouns[len(found) != 1]}")]
     if len(found):
-        lines.append("".join(f"{name:>8}" for name in (*_EDGES, "score", *["class"] * classes)))
+        lines.append("".join(f"{name:>8}" for name in (*EDGES, "score", *["class"] * ids)) + "  name" * names)
     for box, score, kind in found:
-        lines.append("".join(f"{edge:8.0f}" for edge in box) + f"{score:8.2f}" + f"{kind:8}" * classes)
+        label = f"{kind:8}" * ids + printable(f"  {found.names.get(kind, '')}".rstrip()) * names
+        lines.append("".join(f"{edge:8.0f}" for edge in box) + f"{score:8.2f}" + label)
     return "\n".join(lines) + "\n"
 
 
@@ -92,7 +95,11 @@ def _record(result: Result) -> dict[str, Any]:
         record["time"] = result.time
     if result.error or not result.shape:
         return record | {"error": result.error}
-    found = [{"box_xyxy": box, "score": score, "class_id": kind} for box, score, kind in _rounded(result)]
+    names = result.detections.names
+    found = [
+        {"box_xyxy": box, "score": score, "class_id": kind, "class_name": names.get(kind)}
+        for box, score, kind in _rounded(result)
+    ]
     return record | {"width": result.shape[1], "height": result.shape[0], "detections": found}
 
 
@@ -109,9 +116,15 @@ def _rows(result: Result) -> list[str]:
     if not (result.path.is_absolute() or ((name[0].isalnum() or name[0] == ".") and result.path.suffix[1:2].isalpha())):
         name = f"./{name}"
     own = [name, result.frame, *(result.shape or (None, None))[::-1]]
-    found: list[list[Any]] = [[*box, score, kind, None] for box, score, kind in _rounded(result)]
-    blank = [*[None] * 6, result.error and f"error: {result.error}"]
-    return [_csv([*own, *rest, result.time]) for rest in found or [blank]]
+    names = result.detections.names
+    found = [[*box, score, kind, None, result.time, _as_text(names.get(kind))] for box, score, kind in _rounded(result)]
+    blank = [*[None] * 6, result.error and f"error: {result.error}", result.time, None]
+    return [_csv([*own, *rest]) for rest in found or [blank]]
+
+
+def _as_text(name: str | None) -> str | None:
+    """After an apostrophe, a spreadsheet runs no formula."""
+    return f"'{name}" if name and name.lstrip().startswith(_FORMULA_MARKS) else name
 
 
 def _coco_results(result: Result, ids: Ids) -> list[dict[str, Any]]:

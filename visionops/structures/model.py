@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from visionops.structures.classes import require_class_names
 from visionops.structures.second_stage import SecondStage
 from visionops.structures.spec import HogSpec, require_spec
 from visionops.support import arguments
@@ -32,6 +33,8 @@ class Model:
         Where the object sits in the window, as (left, top, right, bottom) in pixels. None means all of it.
     class_id
         Reported with each of the model's detections.
+    class_names
+        The name of its class, as a sequence of one, or empty.
     name
         A label for people to read.
     threshold
@@ -39,6 +42,8 @@ class Model:
     min_height
         The smallest object, in pixels, that a `Detector` looks for unless told otherwise.
         None means the height of `object_box`.
+    max_height
+        The tallest. None means no limit.
     second_stage
         What a `Detector` puts the best windows through. `threshold` then applies to its scores.
 
@@ -54,9 +59,11 @@ class Model:
     spec: HogSpec = field(default_factory=HogSpec)
     object_box: tuple[float, float, float, float] | None = None
     class_id: int = 0
+    class_names: tuple[str, ...] = ()
     name: str = "model"
     threshold: float = 0.5
     min_height: float | None = None
+    max_height: float | None = None
     second_stage: SecondStage | None = None
 
     def __post_init__(self) -> None:
@@ -72,7 +79,8 @@ class Model:
             "object_box": None if self.object_box is None else _checked_box(self.object_box, self.window_shape),
             "class_id": arguments.integer(self.class_id, "class_id", lowest=-(2**31)),
             "threshold": arguments.real(self.threshold, "threshold", 0, 1),
-            "min_height": None if self.min_height is None else arguments.positive(self.min_height, "min_height"),
+            "class_names": require_class_names(self.class_names, 1),
+            **checked_heights(self.min_height, self.max_height),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -92,8 +100,8 @@ class Model:
             "Blocks": f"{size_text(spec.block_shape)}, of {size_text(spec.cell_shape)} cells with {spec.bins} bins",
             "Second stage": stage.network if stage else "none",
             "Threshold": f"{self.threshold:g}",
-            "Smallest object": f"{self.min_height or self.object_height:.4g} pixels tall",
-            "Class": self.class_id,
+            "Objects": heights_text(self.min_height or self.object_height, self.max_height),
+            "Class": " ".join([str(self.class_id), *self.class_names]),
         }
         return html_table(f"Model: {self.name}", rows.items())
 
@@ -172,6 +180,20 @@ def blocks_in_window(spec: HogSpec, window_shape: Pair) -> Pair:
                 f"of {size_text(spec.block_shape)} at a stride of {size_text(spec.block_stride)}"
             )
     return spec.block_grid(window_shape)
+
+
+def checked_heights(min_height: Any, max_height: Any) -> dict[str, float | None]:
+    """Return the two fields that give a model's range of heights."""
+    lowest = None if min_height is None else arguments.positive(min_height, "min_height")
+    highest = None if max_height is None else arguments.positive(max_height, "max_height")
+    if lowest and highest and highest < lowest:
+        raise ValueError(f"max_height must be at least min_height, {lowest:g}, got {highest:g}")
+    return {"min_height": lowest, "max_height": highest}
+
+
+def heights_text(lowest: float, highest: float | None) -> str:
+    """Return a range of heights for people to read."""
+    return f"from {lowest:.5g}{f' to {highest:.5g}' if highest else ''} pixels tall"
 
 
 def _checked_weights(weights: ArrayLike, spec: HogSpec) -> NDArray[np.float32]:

@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
+from visionops.structures.classes import require_class_names
+from visionops.structures.model import checked_heights, heights_text
 from visionops.structures.network import CELL, COLOUR_CELL, COLOURS, Network
 from visionops.support import arguments
 from visionops.support.html_tables import html_table
@@ -29,6 +31,8 @@ class NetworkModel:
         read by 2x2 kernels at a stride of 2.
     class_id
         Reported for the first class. Further classes count up from it.
+    class_names
+        A name for each class, or empty.
     name
         A label for people to read.
     threshold
@@ -36,6 +40,11 @@ class NetworkModel:
     min_height
         The smallest object, in pixels, that a `Detector` reports unless told otherwise. None means the first of
         `object_sizes`.
+    max_height
+        The tallest. None means no limit.
+    downscale
+        How many times an image is shrunk for the first level, so that objects have the sizes that the network learnt.
+        It is shrunk less where that would lose objects of `min_height`.
     object_sizes
         The least height and the longest side, in a level's pixels, of the objects that the network finds.
     overlap
@@ -45,9 +54,12 @@ class NetworkModel:
     network: Network
     _: KW_ONLY
     class_id: int = 0
+    class_names: tuple[str, ...] = ()
     name: str = "model"
     threshold: float = 0.5
     min_height: float | None = None
+    max_height: float | None = None
+    downscale: float = 1.0
     object_sizes: tuple[float, float] = (16.0, 320.0)
     overlap: float = 0.55
 
@@ -63,7 +75,9 @@ class NetworkModel:
         checked = {
             "class_id": arguments.integer(self.class_id, "class_id", -(2**31), 2**31 - self.classes),
             "threshold": arguments.real(self.threshold, "threshold", 0, 1),
-            "min_height": None if self.min_height is None else arguments.positive(self.min_height, "min_height"),
+            "class_names": require_class_names(self.class_names, self.classes),
+            **checked_heights(self.min_height, self.max_height),
+            "downscale": arguments.real(self.downscale, "downscale", 1 / 8, 4096),
             "object_sizes": (least, arguments.real(longest, "the second of object_sizes", 4 * least)),
             "overlap": arguments.real(self.overlap, "overlap", 0, 1),
         }
@@ -74,8 +88,10 @@ class NetworkModel:
         rows = {
             "Network": self.network,
             "Threshold": f"{self.threshold:g}",
-            "Smallest object": f"{self.min_height or self.object_sizes[0]:.4g} pixels tall",
-            "Classes": ", ".join(str(self.class_id + index) for index in range(self.classes)),
+            "Objects": heights_text(self.min_height or self.object_sizes[0], self.max_height),
+            "Classes": ", ".join(
+                " ".join([str(self.class_id + i), *self.class_names[i : i + 1]]) for i in range(self.classes)
+            ),
         }
         return html_table(f"Model: {self.name}", rows.items())
 
