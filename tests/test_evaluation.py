@@ -1,5 +1,7 @@
 import contextlib
+import dataclasses
 import io
+import json
 import tracemalloc
 
 import numpy as np
@@ -120,6 +122,86 @@ def test_ap_is_that_of_pycocotools(seed, monkeypatch):
         oracle.summarize()
     result = vo.evaluate(results, dataset)
     assert (result.ap, result.ap50) == pytest.approx(tuple(oracle.stats[:2]), abs=1e-12)
+
+
+def test_each_class_and_their_mean_are_pycocotools(rng):
+    coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
+    names, dataset, results, annotations, records = np.array(["ant", "bee", "cow"]), [], [], [], []
+    for image in range(8):
+        true, kinds = np.hstack([rng.integers(0, 60, (9, 2)), rng.integers(8, 40, (9, 2))]), rng.integers(0, 3, 9)
+        found = np.repeat(true, 15, axis=0) + rng.integers(-3, 4, (135, 4))  # past the cap, which is for each class
+        guesses = np.where(rng.random(135) < 0.7, kinds.repeat(15), rng.integers(0, 3, 135))
+        scores, crowd = rng.integers(1, 32, 135) / 32, rng.random(9) < 0.2
+        edges, guessed = (np.hstack([part[:, :2], part[:, :2] + part[:, 2:]]) for part in (true, found))
+        labels = {"class_names": names[kinds[~crowd]], "ignore_class_names": names[kinds[crowd]]}
+        dataset.append(vo.Example("", edges[~crowd], edges[crowd], **labels))
+        results.append(vo.Detections(guessed, scores, 2 - guesses, names=["Cow", "bee", "ant"]))
+        for box, kind, flag in zip(true.tolist(), kinds.tolist(), crowd.tolist(), strict=True):
+            own = {"image_id": image, "category_id": kind, "bbox": box}
+            annotations.append(own | {"id": len(annotations) + 1, "area": 1, "iscrowd": flag})
+        for box, kind, value in zip(found.tolist(), guesses.tolist(), scores, strict=True):
+            records.append({"image_id": image, "category_id": kind, "bbox": box, "score": value})
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth, (images, categories) = coco.COCO(), ([{"id": own} for own in range(count)] for count in (8, 3))
+        truth.dataset = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+        truth.createIndex()
+        oracle = cocoeval.COCOeval(truth, truth.loadRes(records), "bbox")
+        oracle.evaluate()
+        oracle.accumulate()
+        oracle.summarize()
+    result = vo.evaluate(results, dataset)
+    assert (result.ap, result.ap50) == pytest.approx(tuple(oracle.stats[:2]), abs=1e-12)
+    assert list(result.classes) == names.tolist()
+    assert_allclose([own.ap50 for own in result.classes.values()], oracle.eval["precision"][0, :, :, 0, 2].mean(0))
+
+
+PETS = [vo.Example("a.jpg", [person(0), person(100), person(200, 50)], class_names=["cat", "<b>\x1b[1m", "cat"])]
+
+
+def test_a_row_for_each_class_and_the_mean():
+    found = vo.Detections([person(0), person(100), person(200, 50)], [0.9, 0.8, 0.7], names=["cat", "<b>\x1b[1m"])
+    result = vo.evaluate([found], PETS)
+    assert [line.split()[:3] for line in str(result).splitlines()[1:]] == [
+        ["Class", "Objects", "AP50"],
+        ["<b>\\x1b[1m", "1", "0.000"],
+        ["cat", "2", "0.835"],
+        ["Mean", "0.417", "0.417"],
+    ]
+    assert "<b>" not in result._repr_html_()
+    assert result.at(0.75)[1:] == (1 / 3, 0.5, 1)
+    assert [(own.class_name, own.box_xyxy[0], own.score) for own in result.misses] == [("<b>\x1b[1m", 100, 0)]
+    assert [(own.class_name, own.box_xyxy[0]) for own in result.false_alarms] == [("cat", 100)]
+    assert json.loads(json.dumps(result.to_dict()))["classes"]["cat"]["false_alarms"][0]["image"] == "a.jpg"
+
+
+def test_classes_are_paired_by_name_and_never_guessed():
+    cat = [vo.Detections([person(0), person(200, 50)], [1, 1], names=["Cat"])]
+    with pytest.warns(UserWarning, match="does not know: <b>"):
+        assert vo.evaluate(cat, PETS).ap50 == 1
+    assert vo.evaluate(cat, [vo.Example("", cat[0].boxes_xyxy, class_names="kitten")]).ap50 == 1
+    with pytest.raises(ValueError, match="finds dog, but the data set has boxes of .*cat"):
+        vo.evaluate([vo.Detections(names=["dog"])], PETS)
+    with pytest.raises(ValueError, match="no class names"):
+        vo.evaluate([vo.Detections([person(0)], [1])], PETS)
+    with pytest.raises(ValueError, match=r"boxes of b\.jpg have no class_names"):
+        vo.evaluate(cat * 2, [*PETS, vo.Example("b.jpg", [person(0)])])
+
+
+def test_mistakes_are_those_at_each_models_threshold(people, photo):
+    found = vo.Detector(people, threshold=0).detect(photo)
+    threshold = float(found.scores[1])
+    models = [
+        dataclasses.replace(people, class_names=[name], threshold=own) for name, own in (("a", threshold), ("b", 1))
+    ]
+    true = [found.boxes_xyxy[1], found.boxes_xyxy[2], [0, 0, 4, 9], found.boxes_xyxy[0]]
+    result = vo.evaluate(vo.Detector(models), [vo.Example(photo, true, class_names=[*"aaab"])], progress=False)
+    assert [(own.class_name, own.score) for own in result.misses] == [
+        ("a", 0),
+        ("a", found.scores[2]),
+        ("b", found.scores[0]),
+    ]
+    assert [(own.class_name, own.score, len(own.found)) for own in result.false_alarms] == [("a", found.scores[0], 2)]
+    assert [own.threshold for own in (result, *result.classes.values())] == [None, threshold, 1]
 
 
 def test_a_model_runs_below_its_threshold(fast_device, people, photo, capsys):

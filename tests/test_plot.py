@@ -73,3 +73,31 @@ def test_jupyter_tables(people):
     assert "<td>0.250</td>" in FOUND._repr_html_()
     assert FOUND[[0] * 999]._repr_html_().count("<tr>") == 21
     assert "50.0%" in RESULT._repr_html_()
+
+
+def test_mistakes_are_shown_beside_the_truth(photo):
+    names = [r"$\nonsense$", "cart"]
+    true = vo.Example(photo, [[10, 10, 50, 90], [700, 500, 768, 576]], class_names=names)
+    result = vo.evaluate(
+        [vo.Detections([[10, 10, 50, 90], [700, 500, 768, 576]], [0.9, 0.8], [1, 1], names=names)], [true]
+    )
+    figure = vo.plot.mistakes(result, figure=Figure(layout="constrained"))
+    figure.draw_without_rendering()
+    missed, false = (half.axes[0] for half in figure.subfigs)
+    assert [ax.get_title().splitlines()[0] for ax in (missed, false)] == [f"{names[0]} not found", "cart 0.90"]
+    assert [text.get_text() for text in false.texts] == [names[0], "cart 0.90"]
+    left, right, bottom, top = map(int, missed.axis())
+    assert_allclose(missed.images[0].get_array(), photo[top:bottom, left:right])
+    assert (left, top, right, bottom) == (0, 0, 176, 176)
+    assert len(vo.plot.precision_recall(result, ax=Figure().subplots()).lines) == 2
+
+
+def test_class_names_stay_text(photo, ax):
+    vo.plot.detections(photo, vo.Detections([[1, 2, 11, 22]], [0.5], names=[r"$\nonsense$"]), ax=ax)
+    assert [text.get_text() for text in ax.texts] == [r"$\nonsense$ 0.50"]
+
+
+def test_no_mistakes_is_said():
+    result = vo.evaluate([FOUND[0]], [vo.Example("", [[1, 2, 11, 22]])])
+    figure = vo.plot.mistakes(result, figure=Figure())
+    assert [half.get_suptitle() for half in figure.subfigs] == ["Missed: none", "False alarms: none"]

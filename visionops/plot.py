@@ -1,19 +1,22 @@
 """Pictures for notebooks, through matplotlib: the ``plot`` extra.
 
-Each function draws on `ax`, or on a new figure, and returns the axes. Arrays may be on a GPU.
+Each function but `mistakes` draws on `ax`, or on a new figure, and returns the axes. Arrays may be on a GPU.
 """
 
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from visionops.evaluation import Evaluation
+from visionops.evaluation.results import Evaluation, Mistake
+from visionops.geometry import boxes
 from visionops.io.datasets import load_pixels
-from visionops.io.drawing import COLOUR, as_rgb
+from visionops.io.drawing import as_rgb
 from visionops.ops.transfer import to_host
 from visionops.structures.detections import Detections
+from visionops.structures.drawing import caption, class_colour
 from visionops.structures.examples import Example
 from visionops.structures.heads import require_models
 from visionops.structures.model import Model
@@ -21,26 +24,54 @@ from visionops.structures.spec import HogSpec, require_spec
 from visionops.support import arguments, extras
 from visionops.support.arguments import Pair
 
-__all__ = ["detections", "hog", "miss_rate", "precision_recall", "scores", "weights"]
+__all__ = ["detections", "hog", "miss_rate", "mistakes", "precision_recall", "scores", "weights"]
 
 _MOST_LABELS, _MOST_STROKES = 200, 1 << 20
-_CLASS_COLOURS = (np.divide(COLOUR, 255), "orange", "cyan", "magenta", "yellow", "tomato")
+_TRUE, _FOUND, _IGNORED = "#00e650", "#ff3cc8", "silver"
+_PANEL_INCHES, _PANELS_ACROSS, _CONTEXT = 2.2, 6, 2.2
 
 
 def detections(image: Any, found: Detections, *, labels: bool = True, ax: Any = None) -> Any:
-    """Show an image with a box on each detection, coloured by class. With `labels`, the best 200 show their scores."""
+    """Show an image with a box on each detection, coloured by class. With `labels`, the best 200 get name and score."""
     if not isinstance(found, Detections):
         raise TypeError(f"found must be a Detections, got {type(found).__name__}")
     ax = _show(image, ax)
-    outlines = found.boxes_xyxy[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
-    colours = [_CLASS_COLOURS[kind % len(_CLASS_COLOURS)] for kind in found.class_ids]
-    ax.add_collection(
-        _library("collections").PolyCollection(outlines, facecolors="none", edgecolors=colours, linewidths=1.5), False
-    )
+    colours = [np.divide(class_colour(kind), 255) for kind in found.class_ids]
+    _outline(ax, found.boxes_xyxy, colours, 1.5)
     for index in np.argsort(-found.scores)[: _MOST_LABELS * arguments.flag(labels, "labels")][::-1]:
-        backing = {"facecolor": colours[index], "edgecolor": "none", "pad": 1}
-        ax.text(*found.boxes_xyxy[index, :2], f"{found.scores[index]:.2f}", size=8, va="bottom", bbox=backing)
+        text = caption(found.names.get(found.class_ids[index]), found.scores[index])
+        _tag(ax, found.boxes_xyxy[index, :2], text, colours[index], "bottom")
     return ax
+
+
+def mistakes(result: Evaluation, *, count: int = 6, figure: Any = None) -> Any:
+    """Show the worst misses and the surest false alarms, `count` of each, among the true boxes and the detections.
+
+    Classes take turns, so that a common one does not hide the rest; ``result.classes[name]`` shows one alone.
+    It draws on `figure`, or on a new one, and returns that.
+    """
+    if not isinstance(result, Evaluation):
+        raise TypeError(f"result must be an Evaluation, got {type(result).__name__}")
+    count, parts = arguments.integer(count, "count", highest=48), list(result.classes.values()) or [result]
+    kinds = {
+        ("Missed", _TRUE): _in_turns([part.misses for part in parts], count),
+        ("False alarms", _FOUND): _in_turns([part.false_alarms for part in parts], count),
+    }
+    across = min(max(*map(len, kinds.values()), 3), _PANELS_ACROSS)
+    rows = [max(-(-len(own) // across), 1) for own in kinds.values()]
+    figure = _library("pyplot").figure(layout="constrained") if figure is None else figure
+    figure.set_size_inches(across * _PANEL_INCHES, sum(rows) * (_PANEL_INCHES + 0.3) + 1)
+    halves = figure.subfigures(2, height_ratios=rows)
+    for half, down, ((title, colour), own) in zip(halves, rows, kinds.items(), strict=True):
+        half.suptitle(title if own else f"{title}: none", x=0.005, ha="left", weight="bold")
+        for index, ax in enumerate(half.subplots(down, across, squeeze=False).flat):
+            _mistake(own[index], colour, ax) if index < len(own) else ax.set_axis_off()
+    keys = (("Truth", _TRUE, "-"), ("Detection", _FOUND, "--"), ("Ignored", _IGNORED, ":"))
+    lines = [
+        _library("lines").Line2D([], [], color=colour, linestyle=style, label=name) for name, colour, style in keys
+    ]
+    figure.legend(handles=lines, loc="upper right", ncols=len(keys), frameon=False, borderaxespad=0)
+    return figure
 
 
 def hog(blocks: Any, spec: HogSpec = HogSpec(), *, image: Any = None, ax: Any = None) -> Any:
@@ -79,7 +110,7 @@ def scores(margins: Any, model: Model, *, stride: Pair | int | None = None, imag
 
 
 def miss_rate(results: Evaluation | Mapping[str, Evaluation], *, ax: Any = None) -> Any:
-    """Plot miss rate against false positives an image, for one evaluation or for several by name."""
+    """Plot miss rate against false positives an image, for each class of one evaluation or for several by name."""
     ax, named = _axes(ax), _named(results)
     # Both axes are logarithmic, so zero is drawn at their edge.
     curves = ((np.append(0, one.false_per_image), np.append(1, 1 - one.recall)) for one in named.values())
@@ -91,7 +122,7 @@ def miss_rate(results: Evaluation | Mapping[str, Evaluation], *, ax: Any = None)
 
 
 def precision_recall(results: Evaluation | Mapping[str, Evaluation], *, ax: Any = None) -> Any:
-    """Plot precision against recall, for one evaluation or for several by name."""
+    """Plot precision against recall, for each class of one evaluation or for several by name."""
     ax, named = _axes(ax), _named(results)
     lines = [ax.plot(one.recall, one.precision)[0] for one in named.values()]
     ax.set(xlim=(0, 1.02), ylim=(0, 1.02), xlabel="Recall", ylabel="Precision")
@@ -112,6 +143,52 @@ def _show(image: Any, ax: Any, brightness: float = 1.0) -> Any:
     ax.imshow(pixels * np.float32(brightness / 255), extent=(0, pixels.shape[1], pixels.shape[0], 0))
     ax.set(xticks=[], yticks=[])
     return ax
+
+
+def _outline(ax: Any, edges: NDArray[Any], colours: Any, width: float, style: str = "-") -> None:
+    corners = edges[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    options = {"facecolors": "none", "edgecolors": colours, "linewidths": width, "linestyles": style}
+    ax.add_collection(_library("collections").PolyCollection(corners, **options), False)
+
+
+def _tag(ax: Any, place: Any, text: str, colour: Any, side: str, **options: Any) -> None:
+    backing = {"facecolor": colour, "edgecolor": "none", "pad": 1}
+    ax.text(*place, text, size=8, va=side, bbox=backing, parse_math=False, **options)
+
+
+def _in_turns(lists: list[tuple[Mistake, ...]], count: int) -> list[Mistake]:
+    return [own[rank] for rank in range(count) for own in lists if rank < len(own)][:count]
+
+
+def _mistake(mistake: Mistake, colour: str, ax: Any) -> None:
+    """Show the square around one, in which it has a bold outline and the boxes that overlap it have their names."""
+    example, found, box = mistake.example, mistake.found, np.array([mistake.box_xyxy])
+    pixels = as_rgb(load_pixels(example))
+    size = np.array(pixels.shape[1::-1])
+    extent = np.minimum(max(_CONTEXT * boxes.sizes(box).max(), 48), size)
+    low = (boxes.centres(box)[0] - extent / 2).clip(0, size - extent).astype(int)
+    high = np.ceil(low + extent).astype(int)
+    (left, top), (right, bottom) = low, high
+    ax.imshow(pixels[top:bottom, left:right].copy(), extent=(left, right, bottom, top))
+    ax.set(xticks=[], yticks=[])
+    _outline(ax, example.ignore_xyxy, _IGNORED, 1, ":")
+    _outline(ax, example.boxes_xyxy, _TRUE, 1)
+    _outline(ax, found.boxes_xyxy, _FOUND, 1, "--")
+    _outline(ax, box, colour, 2.5, "-" if colour == _TRUE else "--")
+    for index in _nearest(example.boxes_xyxy, box) if example.class_names else ():
+        corner = example.boxes_xyxy[index, :2].clip(low, high)
+        _tag(ax, corner, caption(example.class_names[index]), _TRUE, "top", clip_on=True)
+    for index in _nearest(found.boxes_xyxy, box):
+        text = caption(found.names.get(found.class_ids[index]), found.scores[index])
+        _tag(ax, found.boxes_xyxy[index, [0, 3]].clip(low, high), text, _FOUND, "bottom", clip_on=True)
+    what = caption(mistake.class_name, mistake.score) if mistake.score else f"{caption(mistake.class_name)} not found"
+    ax.set_title(f"{what.strip()}\n{caption(PurePath(example.label).name[-28:])}", size=8, parse_math=False)
+
+
+def _nearest(edges: NDArray[Any], box: NDArray[Any]) -> list[int]:
+    """Return up to two of `edges` that overlap a box well, the closer last."""
+    overlaps = boxes.iou(edges, box)[:, 0]
+    return [index for index in overlaps.argsort()[-2:] if overlaps[index] > 0.2]
 
 
 def _cells(blocks: NDArray[Any], spec: HogSpec) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -147,7 +224,7 @@ def _glyphs(blocks: NDArray[Any], spec: HogSpec, image: Any, ax: Any, colours: d
 
 
 def _named(results: Any) -> Mapping[str, Evaluation]:
-    named = results if isinstance(results, Mapping) else {"": results}
+    named = results if isinstance(results, Mapping) else getattr(results, "classes", None) or {"": results}
     if not all(isinstance(result, Evaluation) for result in named.values()):
         raise TypeError(f"results must be an Evaluation, or several by name, got {type(results).__name__}")
     return named

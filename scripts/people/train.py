@@ -10,6 +10,7 @@ labels.json.
 
 import dataclasses
 import json
+import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -82,7 +83,12 @@ def main(
         examples(everyday, inria, gathered),
         output,
         network=True,
+        start_from=None,
+        colour=False,
         teacher=teacher(device),
+        min_height=14,
+        max_height=math.inf,
+        class_name="person",
         name="people",
         overwrite=True,
         **options,

@@ -36,6 +36,7 @@ def test_the_kernels_agree_with_torch(fast_device, rng, photo):
     network.round_to_half()
     outputs = network.forward(blocks, colours * 255, learning=False)
     margins, boxes, _ = (part[0].detach() for part in loss.decode(outputs, architecture.STRIDES))
+    margins = margins[:, 0]
     model = vo.NetworkModel(network.network(), object_sizes=(1, 4096))
     found = vo.Detector(model, threshold=0, overlap=1, clip=False).detect(fast_device.put(image[0]))
     nearest = np.abs(found.boxes_xyxy[:, None] - boxes.numpy()).max(axis=2).argmin(axis=0)
@@ -111,7 +112,7 @@ def test_a_mosaics_boxes_lie_on_their_objects(fast_device, rng, shape):
     images, regions, _ = mosaics.draw_mosaics(source, 80, True, rng)
     red = (images[:, 0].int() - images[:, 1]).cpu().numpy() > 127
     inner, outer = np.zeros((2, *red.shape), bool)
-    for sample, left, top, right, bottom, _ in regions.round().astype(int):
+    for sample, left, top, right, bottom, *_ in regions.round().astype(int):
         inner[sample, top + 2 : max(bottom - 2, 0), left + 2 : max(right - 2, 0)] = True
         outer[sample, max(top - 2, 0) : bottom + 2, max(left - 2, 0) : right + 2] = True
     assert inner.sum() > 10_000
@@ -121,7 +122,7 @@ def test_a_mosaics_boxes_lie_on_their_objects(fast_device, rng, shape):
 
 def test_an_ignore_region_teaches_nothing_and_an_object_raises_its_score():
     outputs = [torch.zeros((1, 8, 16, 5), requires_grad=True)]
-    regions = torch.tensor([[0, 8, 8, 24, 24, 1], [0, 56, -20, 200, 200, 0], [0, 0, 0, 0, 0, 0]], dtype=torch.float32)
+    regions = torch.tensor([[0, 8, 8, 24, 24, 1, 0], [0, 56, -20, 200, 200, 0, 0], [0] * 7], dtype=torch.float32)
     loss.detection_loss(*loss.decode([outputs[0] - torch.tensor([4, 0, 0, 0, 0])], [8]), regions).backward()
     pushes = -outputs[0].grad[0, ..., 0].sign()
     assert (pushes[1:3, 1:3] == 1).all()
@@ -130,10 +131,10 @@ def test_an_ignore_region_teaches_nothing_and_an_object_raises_its_score():
 
 
 def test_boxes_that_do_not_fit_a_batch_are_not_learnt_as_background(rng):
-    regions = np.column_stack([np.arange(50) // 49, np.tile([0, 0, 9, 9, 1], (50, 1))])
+    regions = np.column_stack([np.arange(50) // 49, np.tile([0, 0, 9, 9, 1, 0], (50, 1))])
     rows = stepping._in_rows(regions, 20, 2, rng)
-    assert rows.shape == (20, 6)
-    assert [0, 0, 0, mosaics.SIDE, mosaics.SIDE, 0] in rows.tolist()
+    assert rows.shape == (20, 7)
+    assert [0, 0, 0, mosaics.SIDE, mosaics.SIDE, 0, 0] in rows.tolist()
 
 
 def colours(pictures):
@@ -167,7 +168,7 @@ def test_a_network_learns_its_teachers_features_and_is_saved_without_them(fast_d
     ]
     (source := pool.Pool(pictures, fast_device.name, colours)).advance(0)
     network, samples = (
-        TorchNetwork(architecture.architecture(True), rng, fast_device.name),
+        TorchNetwork(architecture.architecture(distilled=True), rng, fast_device.name),
         mosaics.draw_mosaics(source, 2, True, rng),
     )
 
@@ -176,11 +177,11 @@ def test_a_network_learns_its_teachers_features_and_is_saved_without_them(fast_d
         predicted = network.forward(blocks, means.float())[-1]
         return distillation.distillation_loss(predicted, samples.features.permute(0, 2, 3, 1).float()).item()
 
-    before, stepper = distance(), stepping.Stepper(network, 64)
+    before, stepper = distance(), stepping.Stepper(network, 64, False)
     for _ in range(15):
         stepper.step(samples, 1, rng)
     assert distance() < before - 0.2
-    assert len(fitting.as_model(network).network.layers) == len(architecture.architecture())
+    assert len(network.network().layers) == len(architecture.architecture())
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Turning margins into probabilities, and choosing thresholds, on images that were not fitted."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +13,14 @@ from sklearn.linear_model import LogisticRegression
 from visionops import evaluation
 from visionops.detection.detector import Detector
 from visionops.detection.rescoring import halvings
-from visionops.evaluation import IGNORED, TRUE
+from visionops.evaluation import matching, scoring
+from visionops.evaluation.matching import FALSE, IGNORED
 from visionops.geometry import boxes
 from visionops.io.datasets import load_pixels
 from visionops.ops.nms import nms
 from visionops.structures.detections import Detections, best_first
 from visionops.structures.examples import Example
-from visionops.structures.heads import AnyModel
+from visionops.structures.heads import AnyModel, class_ids
 from visionops.structures.model import Model
 from visionops.structures.network import FIRST_LAYER, Network
 from visionops.structures.network_model import EDGES, NetworkModel
@@ -28,36 +30,51 @@ MOST_IMAGES = 1000
 _SLOPES = (0.25, 4.0)  # few images can suggest any slope, even one that turns the ranking over
 _MOST_PENALTY = 2.0  # and few small objects can suggest any penalty
 _MISS_COST = 0.5  # against a false alarm's, since new scenes bring more of those than held-out ones
+_ENOUGH = 10  # objects, for a class to have a calibration of its own and a say in the threshold
 _RECALL, _SLACK = 0.99, 0.5
 _LOWEST, _LOWEST_THRESHOLD = 1e-6, 0.2
 
 
 def calibrated(model: AnyModel, examples: Sequence[Example], run: Run) -> tuple[Any, evaluation.Evaluation]:
     """Return `model` with its last stage scaled to give probabilities and with a threshold, and how it then does."""
-    detector, results, margins, verdicts = Detector(model, threshold=0), [], [], []
+    detector, results, verdicts = Detector(model, threshold=0), [], []
     for example in run.progress.over(examples, "Calibrating"):
-        results.append(found := detector.detect(run.move(load_pixels(example)))[: 100 + 10 * len(example.boxes_xyxy)])
-        margins.append(_margins(found))
-        verdicts.append(evaluation.match(found.boxes_xyxy.astype(np.float64), *evaluation.truth(example), [0.5])[0])
-    verdict = np.concatenate(verdicts)
-    counted = verdict != IGNORED
-    right = verdict[counted] == TRUE
+        found = detector.detect(run.move(load_pixels(example)))
+        parts = []
+        for class_id, own in zip(
+            class_ids(model), [*map(example.of_class, told_apart(model))] or [example], strict=True
+        ):
+            parts.append(part := found[found.class_ids == class_id][: 100 + 10 * len(own.boxes_xyxy)])
+            verdicts.append(matching.match(part.boxes_xyxy.astype(np.float64), *matching.truth(own), [0.5])[0])
+        results.append(Detections.concatenate(parts))
+    every, verdict = Detections.concatenate(results), np.concatenate(verdicts)
+    margins, kinds, counted = _margins(every), every.class_ids - model.class_id, verdict != IGNORED
+    right = verdict[counted] != FALSE
     if isinstance(model, Model) and model.second_stage:
-        smallness = [halvings(found.boxes_xyxy, model) for found in results]
-        penalty = _size_penalty(np.concatenate(margins)[counted], np.concatenate(smallness)[counted], right)
+        smallness = halvings(every.boxes_xyxy, model)
+        penalty = _size_penalty(margins[counted], smallness[counted], right)
         model = dataclasses.replace(model, second_stage=dataclasses.replace(model.second_stage, size_penalty=penalty))
-        margins = [part - penalty * small for part, small in zip(margins, smallness, strict=True)]
-    slope, offset = _platt(np.concatenate(margins)[counted], right)
+        margins = margins - penalty * smallness
+    slopes, offsets = _platt_by_class(margins[counted], right, kinds[counted], len(class_ids(model)))
 
+    scores = np.split(expit(slopes[kinds] * margins + offsets[kinds]), np.cumsum(list(map(len, results)))[:-1])
     rescored = [
-        Detections(found.boxes_xyxy, expit(slope * part + offset)) for found, part in zip(results, margins, strict=True)
+        Detections(found.boxes_xyxy, own, found.class_ids, names=found.names)
+        for found, own in zip(results, scores, strict=True)
     ]
     is_network = isinstance(model, NetworkModel)
-    scored = evaluation.evaluate(rescored, examples, aspect=None if is_network else ...)
-    threshold = _threshold(scored, 1 / (1 + _MISS_COST) if is_network else _LOWEST_THRESHOLD)
-    return dataclasses.replace(_scaled(model, slope, offset), threshold=threshold), dataclasses.replace(
-        scored, threshold=threshold
-    )
+    score = functools.partial(scoring.score, rescored, examples, told_apart(model), aspect=None if is_network else ...)
+    scored = score()
+    # The lowest of the classes' thresholds, so that a common class does not hide a harder one.
+    voters = [own for own in scored.classes.values() if own.objects >= _ENOUGH and own.recall.any()] or [scored]
+    threshold = min(_threshold(own, 1 / (1 + _MISS_COST) if is_network else _LOWEST_THRESHOLD) for own in voters)
+    model = dataclasses.replace(_scaled(model, slopes, offsets), threshold=threshold)
+    return model, score(thresholds=dict.fromkeys(class_ids(model), threshold))
+
+
+def told_apart(model: AnyModel) -> tuple[str, ...]:
+    """Return the classes to score one by one. A model's only class needs no pairing."""
+    return model.class_names if len(model.class_names) > 1 else ()
 
 
 def candidate_margin(first: Model, overlap: float, most: float, examples: Sequence[Example], run: Run) -> float:
@@ -122,15 +139,23 @@ def _platt(margins: NDArray[Any], right: NDArray[Any]) -> tuple[float, float]:
     return slope, fit[1] * slope / fitted
 
 
-def _scaled(model: AnyModel, slope: float, offset: float) -> AnyModel:
+def _platt_by_class(margins: NDArray[Any], right: NDArray[Any], kinds: NDArray[Any], classes: int) -> NDArray[Any]:
+    """Return a row of slopes and a row of offsets. A rare class takes those of all classes together."""
+    common, members = _platt(margins, right), (kinds == kind for kind in range(classes))
+    return np.transpose(
+        [_platt(margins[own], right[own]) if right[own].sum() >= _ENOUGH else common for own in members]
+    )
+
+
+def _scaled(model: AnyModel, slopes: NDArray[Any], offsets: NDArray[Any]) -> AnyModel:
     """Where it can, the calibration goes into the weights, so that an export to OpenCV has it too."""
     if isinstance(model, NetworkModel):
-        layers, is_margin = list(model.network.layers), np.arange(model.classes + EDGES) < model.classes
+        layers, gains, shifts = list(model.network.layers), np.append(slopes, [1] * EDGES), np.pad(offsets, (0, EDGES))
         for index in (number - FIRST_LAYER for number in model.network.outputs):
-            layer, gains = layers[index], np.where(is_margin, slope, 1)
-            layers[index] = layer._replace(weights=layer.weights * gains, bias=layer.bias * gains + offset * is_margin)
+            layer = layers[index]
+            layers[index] = layer._replace(weights=layer.weights * gains, bias=layer.bias * gains + shifts)
         return dataclasses.replace(model, network=Network(tuple(layers)))
-    stage = model.second_stage
+    stage, slope, offset = model.second_stage, slopes.item(), offsets.item()
     if not stage:
         return dataclasses.replace(model, weights=model.weights * slope, bias=model.bias * slope + offset)
     return dataclasses.replace(model, second_stage=dataclasses.replace(stage, calibration=(slope, offset)))

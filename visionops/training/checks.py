@@ -15,13 +15,15 @@ from visionops.geometry import boxes
 from visionops.io import prefetch
 from visionops.io.datasets import load_pixels
 from visionops.io.progress import Progress
-from visionops.structures.examples import Example
+from visionops.structures.classes import folded
+from visionops.structures.examples import Example, classes_in
 from visionops.structures.model import Model, blocks_in_window
 
 SMALLEST_SIDE = 4
 _ODDEST_SHAPE = 2.5  # times wider or narrower than the median, at which no window overlaps a box well
 _MOST_CELLS = 32  # along the object's longer side
 _SCENE = 10  # images in a run that is held out together
+_ABOVE_TALLEST = 1.5
 
 
 class CheckedDataset(NamedTuple):
@@ -37,6 +39,13 @@ class CheckedDataset(NamedTuple):
     @property
     def aspect(self) -> float:
         return _median_aspect(self.examples)
+
+    @property
+    def max_height(self) -> float | None:
+        """Well above the tallest box. None if that could pass its image, since then the image set the limit."""
+        tallest = [_ABOVE_TALLEST * boxes.sizes(own.boxes_xyxy)[:, 1].max(initial=0) for own in self.examples]
+        fits = all(own.shape and height < own.shape[0] for height, own in zip(tallest, self.examples, strict=True))
+        return float(math.ceil(max(tallest))) if fits else None
 
     def report(self) -> str:
         """Say what was left out, or return an empty string."""
@@ -65,6 +74,8 @@ def check_dataset(examples: Sequence[Example], rigid: bool, progress: Progress) 
     found = CheckedDataset(readable, {reason: where for reason, where in skipped.items() if where})
     if not any(map(has_objects, readable)):
         raise ValueError(f"the data set has no box to train on{found.report() and '. Left out were '}{found.report()}")
+    if lost := {*map(folded, classes_in(examples))} - {*map(folded, classes_in(readable))}:
+        found.skipped["classes with no box left"] = [name for name in classes_in(examples) if folded(name) in lost]
     return found
 
 
@@ -118,6 +129,12 @@ def hold_out(
         count = min(max(round(len(kind) * share), wanted and share > 0), max(len(kind) - 1, 0))
         # One from each stretch of the list, so that every source of images is among them.
         held.update(int(rng.choice(stretch)) for stretch in (np.array_split(kind, count) if count else ()))
+    classes = classes_in(examples)
+    counts = np.array([sum(_class_counts(example, classes) for example in run) for run in runs])
+    for index, total in enumerate(counts.sum(axis=0) if len(classes) > 1 else ()):
+        # A rare class may lie in one run, and must still be learnt.
+        while counts[list(held), index].sum() > max(share, 0.5) * total:
+            held.remove(max(sorted(held), key=counts[:, index].__getitem__))
     fit, rest = (
         [example for i, run in enumerate(runs) if (i in held) == out for example in run] for out in (False, True)
     )
@@ -127,6 +144,10 @@ def hold_out(
 def has_objects(example: Example) -> bool:
     """Whether an example has a box that evaluation counts."""
     return bool((example.clarity == 1).any())
+
+
+def _class_counts(example: Example, classes: Sequence[str]) -> Any:
+    return np.bincount(example.class_indices(classes), minlength=len(classes) or 1)
 
 
 def _proper(given: boxes.Boxes) -> Any:
@@ -146,5 +167,5 @@ def _median_aspect(examples: Sequence[Example]) -> float:
 def _without(example: Example, unusable: Any, reason: str, skipped: dict[str, list[str]]) -> Example:
     skipped[reason] += [example.label] * int(np.count_nonzero(unusable))
     ignore = np.concatenate([example.ignore_xyxy, example.boxes_xyxy[unusable]])
-    kept, clarity = example.boxes_xyxy[~unusable], example.clarity[~unusable]
-    return Example(example.image, kept, ignore[_proper(ignore)], clarity=clarity, shape=example.shape)
+    kept = example.selected(~unusable, np.zeros(len(example.ignore_xyxy), bool))
+    return dataclasses.replace(kept, ignore_xyxy=ignore[_proper(ignore)], ignore_class_names=None)

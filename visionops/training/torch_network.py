@@ -1,7 +1,7 @@
 """A `Network` in torch, with batch normalisation and optimisers, while it learns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,8 +64,41 @@ class TorchNetwork:
             torch.optim.AdamW(rest, _RATE, weight_decay=0, fused=True, capturable=device == "cuda"),
         )
 
-    def forward(self, *inputs: Any, learning: bool = True) -> list[Any]:
-        """Return the outputs for the blocks and perhaps the colours. All have their channels last."""
+    @torch.no_grad()
+    def start_from(self, network: Network, *inputs: Any) -> None:
+        """Take the weights of a network with the same layers, which undoes the folding that `network` does.
+
+        The normalisations get the statistics of `inputs`, with gains and biases that leave the results as they were.
+        """
+        for index, (own, layer) in enumerate(zip(self._plan, network.layers, strict=False)):
+            weights, bias = (torch.tensor(values, dtype=torch.float64) for values in layer[:2])
+            weights = weights.permute(3, 0, 1, 2).flatten(1)
+            if own.source in _SCALING:
+                mean, scale = _SCALING[own.source]
+                weights, bias = weights / scale, bias + mean * weights.sum(1)
+            # The optimisers' steps suit rows of about unit length.
+            lengths = torch.ones_like(bias) if own.bias else weights.norm(dim=1).clamp(min=_EPSILON)
+            self._matrices[index].copy_(weights / lengths[:, None])
+            self._gains[index].copy_(lengths)
+            self._biases[index].copy_(bias)
+
+        def measure(index: int, x: Any) -> None:
+            variance, mean = torch.var_mean(x, (0, 2, 3))
+            self._means[index].copy_(mean)
+            self._variances[index].copy_(variance)
+            if not self._plan[index].auxiliary:
+                self._biases[index].add_(self._gains[index] * mean)
+                self._gains[index].mul_(torch.sqrt(variance + _EPSILON))
+
+        self.forward(*inputs, learning=False, measure=measure)
+
+    def forward(
+        self, *inputs: Any, learning: bool = True, measure: Callable[[int, Any], None] | None = None
+    ) -> list[Any]:
+        """Return the outputs for the blocks and perhaps the colours. All have their channels last.
+
+        `measure` is given each layer's number and its result before normalisation.
+        """
         tensors = {i: ((own - _SCALING[i][0]) * _SCALING[i][1]).permute(0, 3, 1, 2) for i, own in enumerate(inputs)}
         outputs = []
         for index, own in enumerate(self._plan):
@@ -79,6 +112,8 @@ class TorchNetwork:
             if own.bias:
                 outputs.append(x.permute(0, 2, 3, 1).float() + bias)
                 continue
+            if measure:
+                measure(index, x)
             statistics = self._means[index], self._variances[index]
             x = functional.batch_norm(x, *statistics, self._gains[index], bias, learning, _MOMENTUM, _EPSILON)
             if own.skip is not None:

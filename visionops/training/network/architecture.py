@@ -12,10 +12,10 @@ STRIDES = (32, 16, 8)  # of the outputs, in order
 _FINE = 32  # channels at a stride of 8
 # At strides 16, 32 and 64: the channels, those within a residual block, and the blocks.
 _STAGES = ((64, 32, 3), (128, 64, 3), (160, 64, 2))
-_START = (-4.6, *[math.log(2)] * EDGES)  # a score of 0.01, and a box of four strides
+_START_MARGIN, _START_EDGE = -4.6, math.log(2)  # a score of 0.01, and a box of four strides
 
 
-def architecture(distilled: bool = False) -> list[Convolution]:
+def architecture(classes: int = 1, distilled: bool = False) -> list[Convolution]:
     """Return the layers. All hidden widths are whole groups of 16, which the kernels work in.
 
     If `distilled`, a last, auxiliary output predicts a teacher's features.
@@ -43,7 +43,7 @@ def architecture(distilled: bool = False) -> list[Convolution]:
     at_16 = residual(merge(stages[1], at_32, 64), 64, 32, 2)
     at_8 = convolve(merge(stages[0], at_16, _FINE), _FINE // 2, 3)
     for features in (at_32, at_16, at_8):
-        convolve(features, 1 + EDGES, gain=0.1, bias=_START)
+        convolve(features, classes + EDGES, gain=0.1, bias=(_START_MARGIN,) * classes + (_START_EDGE,) * EDGES)
     if distilled:
         hidden = merge(stages[1], at_32, 2 * distillation.CHANNELS, auxiliary=True)
         convolve(hidden, distillation.CHANNELS, bias=(0.0,), auxiliary=True)

@@ -18,7 +18,8 @@ class Checkpoint:
     def __init__(self, path: Path, examples: Sequence[Example], options: object) -> None:
         digest = hashlib.sha256(repr(options).encode())
         for example in examples:  # by content, so that a data set may be moved
-            digest.update(repr((example.shape, example.boxes_xyxy.tolist(), example.ignore_xyxy.tolist())).encode())
+            boxes = example.boxes_xyxy.tolist(), example.ignore_xyxy.tolist()
+            digest.update(repr((example.shape, *boxes, example.class_names)).encode())
         self.path, self._run = path, digest.hexdigest()
 
     def save(self, network: TorchNetwork, done: int) -> None:

@@ -26,7 +26,7 @@ class Samples(NamedTuple):
     """Mosaics, or parts of them."""
 
     images: Any  # uint8 (N, 3, rows, columns)
-    regions: NDArray[Any]  # a row for each: its sample, its edges, and its clarity or 0
+    regions: NDArray[Any]  # a row for each: its sample, its edges, its clarity or 0, and its class
     features: Any  # a teacher's (N, channels, rows, columns), or None
 
 
@@ -52,6 +52,18 @@ def draw_mosaics(source: Pool, count: int, mirror: bool, rng: np.random.Generato
     return Samples(images, np.concatenate(regions), features)
 
 
+def usual_scale(extents: NDArray[Any]) -> NDArray[Any]:
+    """Return the geometric mean of the scales at which samples show pictures of (N, 2) rows and columns."""
+    ranges = (_scale_range(extents, SIDE // np.array(layout)) for layout in _LAYOUTS)
+    return np.exp(np.average([np.log(low * high)[:, 0] / 2 for low, high in ranges], 0, list(_LAYOUTS.values())))
+
+
+def _scale_range(extents: NDArray[Any], size: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    cover = (size / extents).max(axis=1, keepdims=True)
+    highest = np.minimum(_MOST_COVER * cover, _MOST_SCALE)
+    return np.minimum(_LEAST_COVER * cover, 0.7 * highest), highest
+
+
 def _tile(parts: Any, down: int, across: int, out: Any) -> None:
     by_part = out.unflatten(3, (across, -1)).unflatten(2, (down, -1)).permute(0, 2, 4, 1, 3, 5)
     by_part.copy_(parts.view(by_part.shape))
@@ -61,13 +73,11 @@ def _draw_parts(source: Pool, count: int, shape: Pair, mirror: bool, rng: np.ran
     """Pairs here are (x, y), as in a box."""
     size, areas = np.array(shape[::-1]), source.extents.prod(axis=1)
     # A small picture would have to be enlarged to fill a large part, so it mostly goes to small ones.
-    weights = np.where(source.counts, 1, _EMPTY_WEIGHT) * np.minimum(areas / size.prod(), 1) ** 2
+    weights = np.where(source.counts, source.repeats, _EMPTY_WEIGHT) * np.minimum(areas / size.prod(), 1) ** 2
     slots = rng.choice(len(weights), count, p=weights / weights.sum())
     extents = source.extents[slots, ::-1]
     stretch = np.exp(rng.uniform(-_STRETCH, _STRETCH, (count, 1)) * (0.5, -0.5))
-    cover = (size / (extents * stretch)).max(axis=1, keepdims=True)
-    highest = np.minimum(_MOST_COVER * cover, _MOST_SCALE)
-    lowest = np.minimum(_LEAST_COVER * cover, 0.7 * highest)
+    lowest, highest = _scale_range(extents * stretch, size)
     levels = np.rint(pool.SIDE * stretch * lowest * (highest / lowest) ** rng.random((count, 1)))
     # A scan's first level is not resampled, so it keeps a photograph's grain, and its JPEG blocks lie on the cells.
     native = rng.random((count, 1)) < _NATIVE
@@ -94,7 +104,7 @@ def _draw_parts(source: Pool, count: int, shape: Pair, mirror: bool, rng: np.ran
         sizes.prod(axis=1) >= _LEAST_VISIBLE * whole.prod(axis=1)
     )
     seen[mirrored[part], :, 0] = size[0] - seen[mirrored[part], ::-1, 0]
-    regions = np.column_stack([part, seen.reshape(-1, 4), given[:, 4] * clear])[(sizes > 0).all(axis=1)]
+    regions = np.column_stack([part, seen.reshape(-1, 4), given[:, 4] * clear, given[:, 5]])[(sizes > 0).all(axis=1)]
     return Samples(crops, regions, features)
 
 

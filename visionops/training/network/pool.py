@@ -14,7 +14,7 @@ from visionops.cpu.runtime.threads import limited_to, worker_count
 from visionops.geometry import boxes
 from visionops.io import prefetch
 from visionops.io.datasets import load_pixels
-from visionops.ops.resize import resize
+from visionops.ops.network import cut_crops
 from visionops.ops.stretch import stretched_picture
 from visionops.structures.examples import Example
 from visionops.support.arguments import Pair
@@ -26,6 +26,7 @@ _GPU_SHARE = 0.25
 _BACKGROUND = 115
 _BATCH, _TEACHER_SAMPLE = 32, 256  # pictures that a teacher sees at once, and those behind its principal components
 _KEPT_HEIGHT = 40  # a large image is cut up, rather than shrunk until its usual object is less tall
+_RARE = 0.2  # a class in a smaller share of the pictures has them drawn more often
 
 
 class Picture(NamedTuple):
@@ -41,22 +42,29 @@ class Picture(NamedTuple):
         """The rows and columns of its square that it fills."""
         return min(self.shape[0], SIDE), min(self.shape[1], SIDE)
 
-    def regions(self) -> NDArray[Any]:
-        """Return a row for each box and ignore region: its edges within the square, and its clarity or 0."""
+    def regions(self, classes: Sequence[str]) -> NDArray[Any]:
+        """Return a row for each box and ignore region: its edges within the square, its clarity or 0, its class."""
         example = self.example
         assert example.shape
         edges = np.concatenate([example.boxes_xyxy, example.ignore_xyxy])
         edges = edges * np.tile(np.divide(self.shape, example.shape)[::-1], 2) - (self.left, self.top) * 2
-        rows = np.column_stack([edges, np.append(example.clarity, np.zeros(len(example.ignore_xyxy)))])
+        labels = np.column_stack([example.clarity, example.class_indices(classes)])
+        rows = np.column_stack([edges, np.pad(labels, ((0, len(example.ignore_xyxy)), (0, 0)))])
         return rows[(edges[:, 2:] > 0).all(axis=1) & (edges[:, :2] < SIDE).all(axis=1)]
 
 
-def pictures_of(example: Example) -> Iterator[Picture]:
-    """Yield squares that cover an example, whose shape is known."""
+def held_scale(example: Example) -> float:
+    """Return the scale at which to hold an example, whose shape is known."""
     assert example.shape
     heights, longest = boxes.sizes(example.boxes_xyxy)[:, 1], max(example.shape)
     scale = min(max(SIDE / longest, _KEPT_HEIGHT / np.median(heights) if len(heights) else 0), 1)
-    scale = min(SIDE / longest, 1) if scale * longest < 1.5 * SIDE else scale
+    return float(min(SIDE / longest, 1) if scale * longest < 1.5 * SIDE else scale)
+
+
+def pictures_of(example: Example, enlargement: float = 1) -> Iterator[Picture]:
+    """Yield squares that cover an example."""
+    assert example.shape
+    scale = held_scale(example) * enlargement
     shape = max(round(example.shape[0] * scale), 1), max(round(example.shape[1] * scale), 1)
     corners = (np.linspace(0, max(side - SIDE, 0), math.ceil(side / SIDE)).astype(int).tolist() for side in shape)
     return (Picture(example, shape, top, left) for top, left in itertools.product(*corners))
@@ -65,12 +73,19 @@ def pictures_of(example: Example) -> Iterator[Picture]:
 class Pool:
     """As many pictures as fit. More pass through in turn, so that its memory does not grow with the data set."""
 
-    def __init__(self, pictures: Sequence[Picture], device: str, teacher: Callable[[Any], Any] | None = None) -> None:
+    def __init__(
+        self,
+        pictures: Sequence[Picture],
+        device: str,
+        teacher: Callable[[Any], Any] | None = None,
+        classes: Sequence[str] = (),
+    ) -> None:
+        self._classes = classes
         budget = HOST_BYTES if device == "cpu" else _GPU_SHARE * torch.cuda.mem_get_info()[1]
         size = 3 * SIDE * SIDE + (teacher is not None) * distillation.PICTURE_BYTES
         self._pictures, self._capacity = pictures, min(len(pictures), max(int(budget) // size, 1))
         self._stop = 0  # the number of the next picture to load, counted over all passes
-        self._regions = [np.empty((0, 5))] * self._capacity
+        self._regions = [np.empty((0, 6))] * self._capacity
         self.planes = torch.empty((self._capacity, 3, SIDE, SIDE), dtype=torch.uint8, device=device)
         self.extents = np.zeros((self._capacity, 2), np.int64)
         self._teacher = self.features = None
@@ -93,10 +108,11 @@ class Pool:
             if self._teacher and self.features is not None:
                 self.features[own] = self._teacher.features(_filled(pictures, planes))
             for slot, picture in zip(own, pictures, strict=True):
-                self.extents[slot], self._regions[slot] = picture.extent, picture.regions()
+                self.extents[slot], self._regions[slot] = picture.extent, picture.regions(self._classes)
         self.regions = np.concatenate(self._regions)
         self.counts = np.array(list(map(len, self._regions)))
         self.firsts = self.counts.cumsum() - self.counts
+        self.repeats = _repeat_factors(self._regions, len(self._classes) or 1)
 
     def _loaded(self, pictures: Sequence[Picture]) -> Iterator[tuple[Sequence[Picture], Any]]:
         """Yield batches of pictures, each with its (N, 3, SIDE, SIDE) squares on the device."""
@@ -104,7 +120,16 @@ class Pool:
         squares = prefetch.mapped(_square, pictures, worker_count())
         for batch in batches:
             stacked = torch.from_numpy(np.stack(list(itertools.islice(squares, len(batch)))))
-            yield batch, stacked.to(self.planes.device).permute(0, 3, 1, 2)
+            yield batch, stacked.to(self.planes.device)
+
+
+def _repeat_factors(regions: Sequence[NDArray[Any]], classes: int) -> NDArray[Any]:
+    """Return how often to draw each picture, by its rarest class (Gupta et al., LVIS, 2019)."""
+    shown = np.zeros((len(regions), classes), bool)
+    for row, own in zip(shown, regions, strict=True):
+        row[own[own[:, 4] > 0, 5].astype(int)] = True
+    factors = np.sqrt(_RARE * shown.any(axis=1).sum() / shown.sum(axis=0).clip(1))
+    return (shown * factors).max(axis=1).clip(1)
 
 
 def _filled(pictures: Sequence[Picture], squares: Any) -> list[Any]:
@@ -115,9 +140,10 @@ def _square(picture: Picture) -> NDArray[np.uint8]:
     with limited_to(1):
         pixels = np.atleast_3d(stretched_picture(load_pixels(picture.example)))
         (pixels,) = to_pixels(pixels[None])
-        if pixels.shape[:2] != picture.shape:
-            pixels = resize(pixels, picture.shape, channel_axis=-1)
-    part = pixels[picture.top :, picture.left :][:SIDE, :SIDE]
-    square = np.full((SIDE, SIDE, 3), _BACKGROUND, np.uint8)
-    square[: part.shape[0], : part.shape[1]] = part if part.dtype == np.uint8 else np.rint(part)
+        planes = np.moveaxis(pixels if pixels.dtype == np.uint8 else np.rint(pixels), 2, 0).astype(np.uint8, "C")
+        # Only the part is resampled, however large the whole would be.
+        table = np.array([(plane, *picture.shape, picture.top, picture.left, 0) for plane in range(len(planes))])
+        part = cut_crops(planes[..., None], table, (SIDE, SIDE))
+    square, (rows, columns) = np.full((3, SIDE, SIDE), _BACKGROUND, np.uint8), picture.extent
+    square[:, :rows, :columns] = part[:, :rows, :columns]
     return square

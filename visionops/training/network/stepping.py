@@ -23,16 +23,18 @@ _EAGER_STEPS = 3  # before a graph is captured, so that the libraries have made 
 class Stepper:
     """On a GPU the step is a CUDA graph, since Python would take longer to launch its kernels than they take."""
 
-    def __init__(self, network: TorchNetwork, regions: int) -> None:
-        self._network, self._regions, self._taken = network, regions, 0
+    def __init__(self, network: TorchNetwork, regions: int, colour: bool) -> None:
+        self._network, self._regions, self._colour, self._taken = network, regions, colour, 0
         self._graph: Any = None
         self._inputs: tuple[Any, ...] = ()
         self.loss = torch.zeros((), device=network.device)  # a running mean
 
     def step(self, samples: Samples, share: float, rng: np.random.Generator) -> None:
         """Learn from `samples` in a new light, at a `share` of the full learning rate."""
-        device, images = self._network.device, relight(samples.images, rng)
-        table = on_device(_in_rows(samples.regions, self._regions, len(images), rng), device)
+        device, images = self._network.device, relight(samples.images, self._colour, rng)
+        # Only a graph needs one shape.
+        rows = min(len(samples.regions) + 1, MOST_REGIONS) if device == "cpu" else self._regions
+        table = on_device(_in_rows(samples.regions, rows, len(images), rng), device)
         inputs: tuple[Any, ...] = (*network_inputs(images), table, torch.full((), share, device=device))
         if samples.features is not None:
             inputs += (samples.features.permute(0, 2, 3, 1),)
@@ -65,6 +67,6 @@ def _in_rows(regions: NDArray[Any], rows: int, samples: int, rng: np.random.Gene
     """Return exactly `rows` regions. A sample that loses some gets one that ignores all of its background."""
     if len(regions) > rows:
         kept, lost = np.split(rng.permutation(regions), [rows - samples])
-        whole = np.unique(lost[:, 0])[:, None] * (1, 0, 0, 0, 0, 0) + (0, 0, 0, SIDE, SIDE, 0)
+        whole = np.unique(lost[:, 0])[:, None] * (1, 0, 0, 0, 0, 0, 0) + (0, 0, 0, SIDE, SIDE, 0, 0)
         regions = np.concatenate([kept, whole])
     return np.pad(regions, ((0, rows - len(regions)), (0, 0)))
