@@ -8,6 +8,7 @@ from PIL import Image
 import visionops as vo
 from tests.helpers.datasets import ROW, B, assert_read, picture, tree, write
 from visionops.io.images import read_image, upright_shape
+from visionops.structures.examples import classes_in
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -81,10 +82,34 @@ def test_files_as_people_save_them(tmp_path, kind, encoding, ending):
 def test_the_class_is_chosen_never_guessed(tmp_path, kind, dog):
     source = make(kind, tmp_path)
     assert_allclose(vo.read_annotations(source, category=dog)[0].boxes_xyxy, [DOG])
-    with pytest.raises(ValueError, match=r"several classes.*cat \(\d\), dog \(1\)"):
-        vo.read_annotations(source)
-    with pytest.raises(ValueError, match="no class 'cow'"):
-        vo.read_annotations(source, category="cow")
+    assert vo.read_annotations(source, category=dog)[0].class_names == ("dog",)
+    with pytest.raises(ValueError, match=r"no class 'cow'.*cat \(\d\), dog \(1\)"):
+        vo.read_annotations(source, category=["cat", "cow"])
+
+
+@pytest.mark.parametrize("kind", ["coco", "voc", "yolo"])
+def test_all_classes_are_read_with_their_names(tmp_path, kind):
+    first, second = examples = vo.read_annotations(source := make(kind, tmp_path))
+    assert_allclose(first.boxes_xyxy, [CAT, DOG])
+    assert (first.class_names, second.class_names) == (("cat", "dog"), ())
+    assert first.ignore_class_names == ("cat",) * (kind != "yolo")
+    assert classes_in(examples) == ("cat", "dog")
+    assert classes_in(vo.read_annotations(source, category=["dog", "Cat"])) == ("dog", "cat")
+
+
+@pytest.mark.parametrize(
+    ("ids", "names", "expected"),
+    [
+        ([1, 0], "zebra\nant\nunused", ("zebra", "ant")),
+        ([10, 9, 2], None, ("2", "9", "10")),
+        ([0, 1, 2], "Cat\ndog\ncat", ("Cat", "dog")),
+        ([0], None, ()),
+    ],
+)
+def test_classes_keep_their_data_sets_order(tmp_path, ids, names, expected):
+    rows = "".join(f"{own} .{index + 2} .5 .2 .6\n" for index, own in enumerate(ids))
+    tree(tmp_path, {"a.png": "", "a.txt": rows} | ({"classes.txt": names} if names else {}))
+    assert classes_in(vo.read_annotations(tmp_path)) == expected
 
 
 def test_coco_with_numbers_as_text_and_windows_paths(tmp_path):
@@ -329,19 +354,15 @@ def test_a_circle_of_links_gives_each_file_once(tmp_path, files):
     assert_read(tmp_path / "w", "a")
 
 
-LABELME = json.dumps({"version": "5.4", "flags": {}, "shapes": [], "imagePath": "a.png", "imageData": None})
 STUDIO = json.dumps([{"id": 1, "annotations": [{"result": [{"from_name": "label"}]}], "data": {}}])
-CVAT = '<?xml version="1.0"?>\n<annotations>\n  <version>1.1</version><image name="a.png"/></annotations>'
 
 
 @pytest.mark.parametrize(
     ("name", "text", "kind"),
     [
-        ("a.json", LABELME, "LabelMe's JSON"),
         ("project.json", STUDIO, "Label Studio's own JSON"),
         ("a.json", '[{"image": "a.png", "annotations": [{"label": "cat", "coordinates": {}}]}]', "Create ML's JSON"),
         ("found.json", '[{"image_id": 1, "bbox": [], "score": 1}]', "a detector's results"),
-        ("annotations.xml", CVAT, "CVAT's own XML"),
         ("a.xml", "<annotation><object><polygon><pt/></polygon></object></annotation>", "LabelMe's XML"),
         ("export.zip", "PK\3\4", "an archive"),
     ],

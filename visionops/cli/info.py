@@ -19,7 +19,7 @@ _FEATURES = (
     ("Video", "av", "video"),
     ("OpenCV files", "cv2", "opencv"),
     ("Training", "sklearn", "train"),
-    ("Second stage", "torch", "train-second-stage"),
+    ("Networks", "torch", "train-second-stage"),
     ("Plots", "matplotlib", "plot"),
     ("Clusters", "distributed", "dask"),
 )

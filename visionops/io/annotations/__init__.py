@@ -1,29 +1,34 @@
-"""True boxes from COCO JSON, Pascal VOC and YOLO folders."""
+"""True boxes from the files of COCO, Pascal VOC, YOLO, CVAT, LabelMe and imglab."""
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
-from visionops.io.annotations import coco, kinds, voc, yolo
+from visionops.io.annotations import coco, cvat, imglab, kinds, labelme, listings, splits, voc, yolo
 from visionops.io.annotations.labels import Category, Labelled, Notes, choose
 from visionops.structures.examples import Example
 from visionops.support.arguments import FilePath
 
 
 def read_annotations(
-    path: FilePath, *, category: Category | None = None, split: str | None = None, images: FilePath | None = None
+    path: FilePath,
+    *,
+    category: Category | Sequence[Category] | None = None,
+    split: str | None = None,
+    images: FilePath | None = None,
 ) -> list[Example]:
-    """Return an `Example` for each image of a labelled data set, with the boxes of one class.
+    """Return an `Example` for each image of a labelled data set, with its boxes and their class names.
 
-    Crowds and difficult objects become ignore regions. Images with no object of the class are kept. What is left out,
+    Crowds and difficult objects become ignore regions. Images with no object are kept. What is left out,
     such as labels with no image and repeated boxes, is counted in a warning.
 
     Parameters
     ----------
     path
-        A data set's folder, a COCO JSON file, or YOLO's YAML file or list of images.
+        A data set's folder, a COCO JSON file, the XML file of CVAT or imglab, or YOLO's YAML file or list of images.
     category
-        The class, by name or number. It may be left out where only one class has boxes.
+        The class to keep, by name or number, or a list of them. None means all.
     split
         Such as ``"train"``, for a data set that has several.
     images
@@ -45,22 +50,44 @@ def read_annotations(
 
 def _read(source: Path, split: str | None, images: Path | None, notes: Notes) -> Labelled:
     if source.is_dir():
-        # Where a folder holds two formats, one is usually a conversion of the other.
-        if voc.is_at(source):
-            return voc.read(source, split, images, notes)
-        if not yolo.is_under(source):
-            if voc.is_under(source):
-                return voc.read(source, split, images, notes)
-            if file := coco.file_under(source, split):
-                return coco.read(file, images, notes)
-        return yolo.read(source, split, images, notes)
-    if source.suffix.lower() == ".json":
+        return _read_folder(source, split, images, notes)
+    suffix = source.suffix.lower()
+    kind = kinds.name_of(source)
+    if kind == kinds.CVAT:
+        return cvat.read(source, split, images, notes)
+    if kind == kinds.LABELME:
+        raise ValueError(f"{source} is {kind} for one image; name its folder")
+    if suffix == ".json" or kind == kinds.IMGLAB:
         if split is not None:
-            raise ValueError(f"a COCO file has no splits, got split={split!r}; name that split's own file")
-        return coco.read(source, images, notes)
+            title = "a COCO" if suffix == ".json" else "an imglab"
+            raise ValueError(f"{title} file has no splits, got split={split!r}; name that split's own file")
+        return (coco if suffix == ".json" else imglab).read(source, images, notes)
     if yolo.is_index(source):
         return yolo.read(source, split, images, notes)
     raise ValueError(
-        f"{source} is {kinds.name_of(source) or 'no data set'}. Name a data set's folder, a COCO .json file, or YOLO's "
-        ".yaml file or list of images"
+        f"{source} is {kind or 'no data set'}. Name a data set's folder, a COCO .json file, the .xml file of CVAT or "
+        "imglab, or YOLO's .yaml file or list of images"
     )
+
+
+def _read_folder(folder: Path, split: str | None, images: Path | None, notes: Notes) -> Labelled:
+    """Where a folder holds two formats, one is usually a conversion of the other."""
+    has_voc = voc.is_under(folder)
+    if has_voc and voc.is_at(folder):
+        return voc.read(folder, split, images, notes)
+    if yolo.is_under(folder):
+        return yolo.read(folder, split, images, notes)
+    if has_voc:
+        return voc.read(folder, split, images, notes)
+    if files := listings.files_under(folder, ".json", kinds.COCO):
+        return coco.read(listings.file_of(files, folder, split, "COCO"), images, notes)
+    if files := listings.files_under(folder, ".xml", kinds.CVAT):
+        if len(files) == 1 and not splits.folders(folder, files, [], split):  # its subsets are the splits
+            return cvat.read(files[0], split, images, notes)
+        return cvat.read(listings.file_of(files, folder, split, "CVAT"), None, images, notes)
+    if files := listings.files_under(folder, ".xml", kinds.IMGLAB):
+        return imglab.read(listings.file_of(files, folder, split, "imglab"), images, notes)
+    if labelme.is_under(folder):
+        return labelme.read(folder, split, images, notes)
+    # Each says what it found in place of labels.
+    return (voc if voc.is_at(folder) else yolo).read(folder, split, images, notes)

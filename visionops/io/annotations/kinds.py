@@ -10,6 +10,7 @@ from visionops.io.folders import files_under
 COCO, VOC, YOLO = "COCO JSON", "the Pascal VOC XML of one image", "the YOLO labels of one image"
 SETTINGS, LIST = "a YOLO data set's YAML", "a list of images"
 WORDS = "a list of names"
+CVAT, IMGLAB, LABELME = "CVAT's own XML", "dlib's XML", "LabelMe's JSON"
 HOG = "an OpenCV HOG detector"
 
 # The first that matches names the file.
@@ -19,11 +20,11 @@ _MARKS = {
     "a cv2.ml.SVM, which lacks a HOG window's settings": r"opencv[_-]ml[_-]svm\b",
     "a cv2.ml model": r"opencv[_-]ml[_-]",
     "an OpenCV cascade classifier": r"opencv-(cascade|haar)-classifier|\bstageType\b",
-    "CVAT's own XML": r"<annotations>\s*<(version|meta|image|track)\b",
+    CVAT: r"<annotations[\s>](?s:.*?)<(version|meta|image|track)\b",
     "LabelMe's XML": r"<annotation>(?s:.*)<pt\b",
     VOC: r"<annotation[\s>]",
-    "dlib's XML": r"<dataset>(?s:.*)<image file=",
-    "LabelMe's JSON": r'"shapes"\s*:\s*\[|"imagePath"\s*:',
+    IMGLAB: r"<dataset[\s>](?s:.*?)<images[\s>/]",
+    LABELME: r'"shapes"\s*:\s*\[|"imagePath"\s*:',
     "Label Studio's own JSON": r'"(from_name|rectanglelabels|original_width|completed_by|file_upload)"\s*:',
     "Create ML's JSON": r'\A\s*\[(?s:.*)"coordinates"\s*:',
     "the VGG Image Annotator's JSON": r'"(shape_attributes|_via_settings)"\s*:',

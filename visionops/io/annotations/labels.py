@@ -4,11 +4,11 @@ import collections
 import json
 import math
 import numbers
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from visionops.structures.classes import distinct, folded
 from visionops.structures.examples import Example
 from visionops.support.arguments import Pair
 
@@ -17,6 +17,8 @@ Box = tuple[float, float, float, float]
 
 # A box that was left blank does not stop the reading: training counts it, and evaluation names it.
 NO_BOX = (math.nan,) * 4
+# The category of an ignore region that holds for every class, and of a box where a format needs no class.
+NO_CLASS = ""
 
 
 class Label(NamedTuple):
@@ -31,6 +33,7 @@ class Page(NamedTuple):
     image: Path
     labels: list[Label]
     shape: Pair | None = None
+    data: bytes | None = None  # the image's file, where the labels hold the only copy
 
 
 class Labelled(NamedTuple):
@@ -58,7 +61,7 @@ class Notes:
 
     def with_images(self, pages: list[Page]) -> list[Page]:
         """Return the pages whose images exist. If none does, all are kept, to score another detector's results."""
-        missing = {page.image: None for page in pages if not page.image.is_file()}
+        missing = {page.image: None for page in pages if not (page.data or page.image.is_file())}
         if kept := [page for page in pages if page.image not in missing]:
             self.add("left out were labels with no image", missing)
         else:
@@ -66,31 +69,65 @@ class Notes:
         return kept or pages
 
 
-def choose(labelled: Labelled, category: Category | None, source: Path, notes: Notes) -> list[Example]:
-    """Keep the labels of one class, each once."""
-    counts = collections.Counter(label.category for page in labelled.pages for label in page.labels)
-    names = {key: key for key in counts} | labelled.names
-    choices = ", ".join(f"{names[key]} ({count:,})" for key, count in counts.most_common(100)) or "none"
+def choose(
+    labelled: Labelled, category: Category | Sequence[Category] | None, source: Path, notes: Notes
+) -> list[Example]:
+    """Keep the labels of the chosen classes, each once."""
+    every = [label for page in labelled.pages for label in page.labels]
+    counts = collections.Counter(label.category for label in every if label.category)
+    names = {key: name if name.strip() else key for key, name in labelled.names.items()}
+    declared = distinct(names.values())
+    names |= {key: key for key in sorted(counts, key=_natural) if key not in names}
     if category is None:
-        if len({folded(names[key]) for key in counts}) > 1:
-            raise ValueError(f"{source} has boxes of several classes, so a category must be chosen: {choices}")
-        wanted = set(counts)
-    elif isinstance(category, bool) or not isinstance(category, str | numbers.Integral):
-        raise TypeError(f"category must be a name or a number, got {category!r}")
+        wanted, order = list(names), declared if declared or not all(map(str.isdecimal, names)) else tuple(names)
     else:
-        by_name = {key for key, name in names.items() if folded(name) == folded(str(category))}
-        by_key = {str(category)} & names.keys()
-        wanted = (by_name or by_key) if isinstance(category, str) else (by_key or by_name)
-        if not wanted:
-            raise ValueError(f"{source} has no class {category!r}; it has boxes of {choices}")
+        asked = category if isinstance(category, list | tuple) and category else [category]
+        wanted = [key for one in asked for key in _keys_of(one, names, counts, source)]
+        order = distinct(names[key] for key in wanted)
+    spellings = {folded(name): name for name in distinct(names.values())}
+    chosen = {key: spellings[folded(names[key])] for key in wanted}
+    # Beside named boxes, a bare one may be of any class, so it is neither an object nor background.
+    bare = [page.image for page in labelled.pages for label in page.labels if not label.category and not label.ignored]
+    notes.add("taken for ignore regions were boxes with no class", bare if counts else [])
+    # A lone class that has only a number has no name worth showing.
+    is_named = bool(counts) and (len(counts) > 1 or bool(labelled.names) or not next(iter(counts)).isdecimal())
 
-    def boxes(page: Page, ignored: bool) -> list[Box]:
-        given = [label.box for label in page.labels if label.category in wanted and label.ignored == ignored]
-        distinct = {index if box is NO_BOX else box: box for index, box in enumerate(given)}
-        notes.add("left out were repeats of a box", [page.image] * (len(given) - len(distinct)))
-        return list(distinct.values())
+    def example(page: Page) -> Example:
+        given = [
+            Label(chosen.get(key, NO_CLASS), box, ignored or (not key and bool(counts)))
+            for key, box, ignored in page.labels
+            if key in chosen or not key
+        ]
+        kept = {index if label.box is NO_BOX else label: label for index, label in enumerate(given)}.values()
+        notes.add("left out were repeats of a box", [page.image] * (len(given) - len(kept)))
+        objects, regions = ([label for label in kept if label.ignored == ignored] for ignored in (False, True))
+        return Example(
+            page.data or page.image,
+            [label.box for label in objects],
+            [label.box for label in regions],
+            class_names=[label.category for label in objects] if is_named else None,
+            ignore_class_names=[label.category or None for label in regions] if is_named else None,
+            classes=order if is_named else (),
+            shape=page.shape,
+        )
 
-    return [Example(page.image, boxes(page, False), boxes(page, True), shape=page.shape) for page in labelled.pages]
+    return list(map(example, labelled.pages))
+
+
+def _keys_of(category: Any, names: dict[str, str], counts: collections.Counter[str], source: Path) -> list[str]:
+    if isinstance(category, bool) or not isinstance(category, str | numbers.Integral):
+        raise TypeError(f"category must be a name or a number, or a list of those, got {category!r}")
+    by_name = [key for key, name in names.items() if folded(name) == folded(str(category))]
+    by_key = [key for key in names if key == str(category)]
+    if keys := (by_name or by_key) if isinstance(category, str) else (by_key or by_name):
+        return keys
+    choices = ", ".join(f"{names[key]} ({count:,})" for key, count in counts.most_common(100)) or "no named class"
+    raise ValueError(f"{source} has no class {category!r}; it has boxes of {choices}")
+
+
+def _natural(key: str) -> tuple[int, str]:
+    """Numbers come in the order of their values."""
+    return len(key) * key.isdecimal(), key
 
 
 def text_of(file: Path) -> str:
@@ -105,11 +142,6 @@ def text_of(file: Path) -> str:
 def lines_of(file: Path) -> list[str]:
     """Return the lines that are not blank, stripped."""
     return [line.strip() for line in text_of(file).splitlines() if line.strip()]
-
-
-def folded(name: str) -> str:
-    """Return one spelling for the names that Windows or macOS takes to be the same."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def number(value: Any, name: str) -> float:
@@ -130,6 +162,28 @@ def stated_shape(height: Any, width: Any) -> Pair | None:
     """Labelling tools write nothing, or zero, where they did not learn the size."""
     rows, columns = number(height or 0, "height"), number(width or 0, "width")
     return (round(rows), round(columns)) if 1 <= rows < 2**31 and 1 <= columns < 2**31 else None
+
+
+def around(points: Iterable[Sequence[Any]]) -> Box:
+    """Return the box around (x, y) points."""
+    pairs = [(number(x, "each x"), number(y, "each y")) for x, y in points]
+    if not pairs or not all(math.isfinite(x + y) for x, y in pairs):
+        return NO_BOX
+    across, down = zip(*pairs, strict=True)
+    return min(across), min(down), max(across), max(down)
+
+
+def joined(parts: Iterable[tuple[Label, object]]) -> list[Label]:
+    """Return one label for the parts of one class and group, such as an object's outlines. None is no group."""
+    groups = collections.defaultdict(list)
+    for index, (label, group) in enumerate(parts):
+        groups[index if group is None else (label.category, label.ignored, str(group))].append(label)
+    return [
+        own[0]._replace(box=around(corner for part in own for corner in (part.box[:2], part.box[2:])))
+        if own[1:]
+        else own[0]
+        for own in groups.values()
+    ]
 
 
 def rotated(box: Box, degrees: Any) -> Box:

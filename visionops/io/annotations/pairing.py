@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
 from visionops.io.annotations import splits
-from visionops.io.annotations.labels import folded
 from visionops.io.folders import files_under
 from visionops.io.images import is_image
+from visionops.structures.classes import folded
 
 Key = tuple[str, ...]
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from visionops.io.annotations.labels import folded
+from visionops.structures.classes import folded
 
 PICTURE_FOLDERS, LABEL_FOLDERS = ("jpegimages", "images"), ("labels", "annotations")
 

@@ -208,7 +208,9 @@ def _nothing_found(place: Path, pictures: list[Path], texts: list[Path]) -> str:
     if texts:
         return f"{place} has YOLO label files, such as {texts[0]}, but no images; give their folder as images"
     held = f"; {kinds.contents(place)}" if place.is_dir() else ""
-    wanted = "Pascal VOC .xml files, COCO .json file, or YOLO .txt files beside the images or in labels/"
+    wanted = (
+        "Pascal VOC, CVAT or imglab .xml, COCO or LabelMe .json, or YOLO .txt files beside the images or in labels/"
+    )
     return f"{place} has {'images but' if pictures else 'no images, and'} no {wanted}{held}"
 
 
