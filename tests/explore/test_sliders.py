@@ -34,10 +34,10 @@ def test_a_detectors_sliders_change_its_boxes(fast_device, photo):
     assert all(has_box(shown(sliders)[1], box) for box in everyone.boxes_xyxy)
 
     sliders.controls["heights"].value = (100, 130)
-    wanted = [100 <= bottom - top <= 130 for _, top, _, bottom in everyone.boxes_xyxy]
-    caption, pixels = shown(sliders)
-    assert [has_box(pixels, box) for box in everyone.boxes_xyxy] == wanted
-    assert (caption.startswith("2 found"), sum(wanted)) == (True, 2)
+    (caption, pixels), tall = shown(sliders), vo.detect_people(photo, min_height=100, max_height=130)
+    assert (caption.startswith("2 found"), len(tall)) == (True, 2)
+    assert all(has_box(pixels, box) for box in tall.boxes_xyxy)
+    assert not any(has_box(pixels, box) for box in everyone.boxes_xyxy if not 100 <= box[3] - box[1] <= 130)
 
     sliders.controls["threshold"].value = 1
     sliders.controls["heights"].value = (20, 576)
