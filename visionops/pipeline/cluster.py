@@ -24,7 +24,7 @@ _MOST_TASKS = 256  # in flight, which this process holds too
 _Fetched = tuple[Result, bytes | None]
 
 
-def on_cluster(listed: local.Results, scanner: local.Scanner, address: str, keep_pixels: bool) -> local.Results:
+def on_cluster(listed: local.Results, scanner: local.Scanner, address: str) -> local.Results:
     """Yield what `local` would, in the same order."""
     distributed = extras.require("distributed", "dask", "a cluster")
     with contextlib.closing(listed), distributed.Client(address, timeout=PATIENCE, set_as_default=False) as client:
@@ -34,7 +34,7 @@ def on_cluster(listed: local.Results, scanner: local.Scanner, address: str, keep
             raise RuntimeError(f"the cluster at {address} has no workers") from error
         _check_workers(client, scanner.device)
         # Sent once. Unlike scattered data, a task's result is made again if its worker is lost.
-        shared = client.submit(pickle.loads, pickle.dumps(scanner))
+        shared = client.submit(pickle.loads, pickle.dumps(replace(scanner, keep_pixels=False)))
 
         def submit(task: list[_Fetched]) -> Any:
             return client.submit(_scan_parcel, _Parcel(task), shared, pure=False)
@@ -49,7 +49,8 @@ def on_cluster(listed: local.Results, scanner: local.Scanner, address: str, keep
             except distributed.CancelledError as error:
                 raise RuntimeError(f"the cluster at {address} was lost") from error
             for result, own in zip(results, task, strict=True):
-                yield replace(result, pixels=items.decoded(*own).pixels) if keep_pixels and not result.error else result
+                with_pixels = scanner.keep_pixels and not result.error
+                yield replace(result, pixels=items.decoded(*own).pixels) if with_pixels else result
 
 
 class _Parcel:
@@ -85,5 +86,4 @@ def _check_device(device: str) -> None:
 def _scan_parcel(parcel: _Parcel, scanner: local.Scanner) -> list[Result]:
     with limited_to(1):  # dask gives each task one core
         loaded = (items.decoded(*own) for own in parcel.task)
-        batches = map(scanner.scan, local.gathered(loaded))
-        return [replace(result, pixels=None) for batch in batches for result in batch]
+        return [result for batch in local.gathered(loaded) for result in scanner.scan(batch)]

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class Scanner:
     detector: Detector
     device: str
     region: Region | None
+    keep_pixels: bool
 
     def scan(self, batch: list[Result]) -> list[Result]:
         """Return each of a batch of items with its detections or its error."""
@@ -41,7 +42,20 @@ class Scanner:
             if len(batch) == 1:
                 return [items.failed(batch[0], error)]
             return [result for item in batch for result in self.scan([item])]
-        return [replace(item, detections=own) for item, own in zip(batch, found, strict=True)]
+        # Made directly: `replace` takes twice as long, and holds the GIL that a decoder is waiting for.
+        return [
+            Result(
+                item.path,
+                item.frame,
+                item.shape,
+                own,
+                None,
+                item.pixels if self.keep_pixels else None,
+                item.clip,
+                item.time,
+            )
+            for item, own in zip(batch, found, strict=True)
+        ]
 
     def _detect(self, images: list[NDArray[Any]]) -> list[Detections]:
         if self.region is None:
@@ -52,12 +66,11 @@ class Scanner:
         return found
 
 
-def on_cpu(listed: Results, scanner: Scanner, most: int | None, keep_pixels: bool) -> Results:
+def on_cpu(listed: Results, scanner: Scanner, most: int | None) -> Results:
     """Each worker decodes and scans whole images. There are at `most` so many."""
 
     def work(item: Result) -> Result:
-        (found,) = scanner.scan([items.decoded(*items.fetched(item))])
-        return found if keep_pixels else replace(found, pixels=None)
+        return scanner.scan([items.decoded(*items.fetched(item))])[0]
 
     return streaming.on_workers(work, listed, "cpu", most)
 

@@ -1,11 +1,9 @@
 """The iterator over files and frames."""
 
-import contextlib
 import itertools
 import numbers
 import warnings
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from visionops.detection.builtin import DEFAULT_PEOPLE
@@ -106,24 +104,22 @@ def results(
         raise ValueError("a camera or a stream would lag in a cluster's queues; leave the scheduler out")
     else:
         extras.require("distributed", "dask", "a cluster")
-    scanner = local.Scanner(detector, device, selection.region)
+    scanner = local.Scanner(detector, device, selection.region, keep_pixels)
 
     def scanned(some: list[Source]) -> local.Results:
         listed = items.listed(some, first_frames, selection)
         if _is_stream(some[0]):
             return local.on_demand(listed, scanner)
         if scheduler is not None:
-            return cluster.on_cluster(prefetch.read_ahead(listed), scanner, scheduler, keep_pixels)
+            return cluster.on_cluster(prefetch.read_ahead(listed), scanner, scheduler)
         if device == "cuda":
             return local.on_gpu(listed, scanner)
         most = None if len(some) > MOST_WORKERS or any(map(items.has_frames, some)) else len(some)
-        return local.on_cpu(listed, scanner, most, keep_pixels)
+        return local.on_cpu(listed, scanner, most)
 
     def generate() -> local.Results:
         for _, alike in itertools.groupby(files, _is_stream):
-            with contextlib.closing(scanned(list(alike))) as found:
-                for result in found:
-                    yield result if keep_pixels or result.pixels is None else replace(result, pixels=None)
+            yield from scanned(list(alike))
 
     return generate()
 
