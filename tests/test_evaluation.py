@@ -91,11 +91,24 @@ def test_a_crowd_takes_little_memory():
     assert peak < 20e6  # one table of all pairs is 72 MB
 
 
+def pycocotools(annotations, records, categories):
+    """Return its evaluation of eight images."""
+    coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth, (images, kinds) = coco.COCO(), ([{"id": own} for own in ids] for ids in (range(8), categories))
+        truth.dataset = {"info": {}, "images": images, "annotations": annotations, "categories": kinds}
+        truth.createIndex()
+        oracle = cocoeval.COCOeval(truth, truth.loadRes(records), "bbox")
+        oracle.evaluate()
+        oracle.accumulate()
+        oracle.summarize()
+    return oracle
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_ap_is_that_of_pycocotools(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(boxes, "_MOST_PAIRS", 20)
-    coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
     rng = np.random.default_rng(seed)
     dataset, results, annotations, records = [], [], [], []
     for image in range(8):
@@ -111,21 +124,12 @@ def test_ap_is_that_of_pycocotools(seed, monkeypatch):
         for box, flag in zip(true.tolist(), crowd.tolist(), strict=True):
             annotations.append({**own, "id": len(annotations) + 1, "bbox": box, "area": 1, "iscrowd": flag})
         records += [{**own, "bbox": box, "score": value} for box, value in zip(found.tolist(), scores, strict=True)]
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth = coco.COCO()
-        images = [{"id": image} for image in range(8)]
-        truth.dataset = {"info": {}, "images": images, "annotations": annotations, "categories": [{"id": 1}]}
-        truth.createIndex()
-        oracle = cocoeval.COCOeval(truth, truth.loadRes(records), "bbox")
-        oracle.evaluate()
-        oracle.accumulate()
-        oracle.summarize()
+    oracle = pycocotools(annotations, records, [1])
     result = vo.evaluate(results, dataset)
     assert (result.ap, result.ap50) == pytest.approx(tuple(oracle.stats[:2]), abs=1e-12)
 
 
 def test_each_class_and_their_mean_are_pycocotools(rng):
-    coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
     names, dataset, results, annotations, records = np.array(["ant", "bee", "cow"]), [], [], [], []
     for image in range(8):
         true, kinds = np.hstack([rng.integers(0, 60, (9, 2)), rng.integers(8, 40, (9, 2))]), rng.integers(0, 3, 9)
@@ -141,14 +145,7 @@ def test_each_class_and_their_mean_are_pycocotools(rng):
             annotations.append(own | {"id": len(annotations) + 1, "area": 1, "iscrowd": flag})
         for box, kind, value in zip(found.tolist(), guesses.tolist(), scores, strict=True):
             records.append({"image_id": image, "category_id": kind, "bbox": box, "score": value})
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth, (images, categories) = coco.COCO(), ([{"id": own} for own in range(count)] for count in (8, 3))
-        truth.dataset = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
-        truth.createIndex()
-        oracle = cocoeval.COCOeval(truth, truth.loadRes(records), "bbox")
-        oracle.evaluate()
-        oracle.accumulate()
-        oracle.summarize()
+    oracle = pycocotools(annotations, records, range(3))
     result = vo.evaluate(results, dataset)
     assert (result.ap, result.ap50) == pytest.approx(tuple(oracle.stats[:2]), abs=1e-12)
     assert list(result.classes) == names.tolist()
@@ -179,7 +176,7 @@ def test_classes_are_paired_by_name_and_never_guessed():
     with pytest.warns(UserWarning, match="does not know: <b>"):
         assert vo.evaluate(cat, PETS).ap50 == 1
     assert vo.evaluate(cat, [vo.Example("", cat[0].boxes_xyxy, class_names="kitten")]).ap50 == 1
-    with pytest.raises(ValueError, match="finds dog, but the data set has boxes of .*cat"):
+    with pytest.raises(ValueError, match=r"finds dog, but the data set has boxes of .*cat"):
         vo.evaluate([vo.Detections(names=["dog"])], PETS)
     with pytest.raises(ValueError, match="no class names"):
         vo.evaluate([vo.Detections([person(0)], [1])], PETS)

@@ -181,7 +181,11 @@ def _mistake(mistake: Mistake, colour: str, ax: Any) -> None:
     for index in _nearest(found.boxes_xyxy, box):
         text = caption(found.names.get(found.class_ids[index]), found.scores[index])
         _tag(ax, found.boxes_xyxy[index, [0, 3]].clip(low, high), text, _FOUND, "bottom", clip_on=True)
-    what = caption(mistake.class_name, mistake.score) if mistake.score else f"{caption(mistake.class_name)} not found"
+    what = (
+        caption(mistake.class_name, mistake.score)
+        if mistake.score >= 0.005
+        else f"{caption(mistake.class_name)} not found"
+    )
     ax.set_title(f"{what.strip()}\n{caption(PurePath(example.label).name[-28:])}", size=8, parse_math=False)
 
 

@@ -38,7 +38,7 @@ def with_bystanders(example: vo.Example, labelled: dict[str, list[list[float]]])
 def main(dataset: Path, output: Path = BUILT_IN, device: str = "cpu") -> None:
     labelled = json.loads((HERE / "bystanders.json").read_text())
     examples = [with_bystanders(example, labelled) for example in vo.read_annotations(dataset)]
-    options = {"steps": STEPS, "min_height": 64, "object_height": 64, "held_out": 0.1}
+    options = {"steps": STEPS, "min_height": 64, "object_height": 64, "held_out": 0.1, "class_name": "person"}
     vo.train(examples, output, second_stage=True, name="people-inria", device=device, overwrite=True, **options)
 
 

@@ -162,8 +162,8 @@ def test_cvat_shapes(tmp_path, shapes):
 
 def test_cvat_classes_keep_their_order_and_attributes_can_ignore(tmp_path):
     hard = '<box label="dog" xtl="0" ytl="0" xbr="5" ybr="5"><attribute name="difficult">true</attribute></box>'
+    shapes = CVAT_B + CVAT_B.replace("cat", "dog") + hard + '<points label="cat" points="1,2"/>'
     with pytest.warns(UserWarning, match="points, lines and skeletons: 1"):
-        shapes = CVAT_B + CVAT_B.replace("cat", "dog") + hard + '<points label="cat" points="1,2"/>'
         example = only(tmp_path, "annotations.xml", cvat(image(shapes)))
     assert (classes_in([example]), example.ignore_class_names) == (("dog", "cat"), ("dog",))
 
@@ -173,7 +173,7 @@ def test_a_cvat_projects_subsets_are_splits(tmp_path):
     tree(tmp_path, {"annotations.xml": cvat(body), "images/Train/a.png": "", "images/Validation/a.png": ""})
     for source in (tmp_path, tmp_path / "annotations.xml"):
         assert [own.image.parent.name for own in vo.read_annotations(source, split="val")] == ["Validation"]
-        with pytest.raises(ValueError, match="several splits.*Train, Validation"):
+        with pytest.raises(ValueError, match=r"several splits.*Train, Validation"):
             vo.read_annotations(source)
 
 

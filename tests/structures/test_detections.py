@@ -59,7 +59,11 @@ def test_xywh():
 def test_to_pandas():
     pytest.importorskip("pandas")
     table = NAMED.to_pandas()
-    assert list(table) == list(NAMED[:0].to_pandas()) == "left top right bottom score class_id class_name".split()
+    assert (
+        list(table)
+        == list(NAMED[:0].to_pandas())
+        == ["left", "top", "right", "bottom", "score", "class_id", "class_name"]
+    )
     assert table.values.tolist() == [[10, 30, 50, 70, 0.5, 0, "<b>cart"], [60, 30, 99, 80, 0.75, 3, "3"]]
     table.loc[0, ["left", "score"]] = 0
     assert (NAMED.boxes_xyxy[0, 0], NAMED.scores[0]) == (10, 0.5)
@@ -86,6 +90,12 @@ def test_drawing_outlines_each_box_in_its_classs_colour():
     assert NAMED.draw(image, in_place=True) is image
     bare = vo.Detections(NAMED.boxes_xyxy, NAMED.scores, NAMED.class_ids).draw(np.zeros_like(image))
     assert image[:30].any(axis=2).sum() > bare[:30].any(axis=2).sum() > 0
+
+
+@pytest.mark.parametrize(("name", "shown"), [("bébé", "bebe"), ("猫", "class 0"), ("a\nb", "a b")])
+def test_names_are_drawn_in_letters_that_the_font_has(name, shown):
+    image = np.zeros((40, 120), np.uint8)
+    assert_array_equal(*(vo.Detections([[0, 20, 9, 30]], [1], names=[own]).draw(image) for own in (name, shown)))
 
 
 def test_any_image_is_drawn_alike(rng):

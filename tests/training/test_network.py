@@ -11,6 +11,7 @@ from visionops.ops.network import network_inputs
 torch = pytest.importorskip("torch")
 pytest.importorskip("sklearn")
 
+from visionops.training.muon import Muon  # noqa: E402
 from visionops.training.network import architecture, distillation, fitting, loss, mosaics, pool, stepping  # noqa: E402
 from visionops.training.torch_network import TorchNetwork  # noqa: E402
 
@@ -43,6 +44,21 @@ def test_the_kernels_agree_with_torch(fast_device, rng, photo):
     assert_allclose(found.boxes_xyxy[nearest], boxes, atol=0.01)
     assert_allclose(found.scores[nearest], margins.sigmoid(), atol=1e-5)
     assert sum(np.array_equal(own.weights, own.weights.astype(np.float16)) for own in model.network.layers) == 33
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+def test_muon_steps_as_torchs_does(fast_device, rng, shape):
+    start, *gradients = torch.tensor(rng.normal(size=(4, *shape)), dtype=torch.float32, device=fast_device.name)
+    ours, theirs = start.clone(), start.clone()
+    optimisers = (
+        Muon([ours], 0.1, 0.1),
+        torch.optim.Muon([theirs], 0.1, 0.1, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+    )
+    for gradient in gradients:
+        ours.grad = theirs.grad = gradient
+        for optimiser in optimisers:
+            optimiser.step()
+    assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()  # theirs is rounded to bfloat16
 
 
 @pytest.fixture

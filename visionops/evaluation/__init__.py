@@ -12,7 +12,7 @@ from visionops.detection.detector import Detector
 from visionops.detection.model_files import as_detector
 from visionops.evaluation.matching import require_boxes
 from visionops.evaluation.results import Evaluation
-from visionops.evaluation.scoring import score
+from visionops.evaluation.scoring import lowest_threshold, score
 from visionops.io.datasets import Dataset, load_examples, load_pixels, mover
 from visionops.io.progress import Progress
 from visionops.structures.classes import distinct, folded
@@ -40,7 +40,7 @@ def evaluate(
     Parameters
     ----------
     detector
-        A model, its name or path, or a `Detector`. It runs with no threshold, so that the curves are whole.
+        A model, its name or path, or a `Detector`. It runs with next to no threshold, so that the curves are whole.
         Or else another detector's results, as one `Detections` for each image.
     dataset
         A path for `read_annotations`, or a sequence of `Example` or of (image, boxes) pairs.
@@ -79,7 +79,7 @@ def evaluate(
         for model, threshold in zip(detector.models, detector.thresholds, strict=True):
             thresholds |= {kind: min(thresholds.get(kind, 1), threshold) for kind in classes.ids[model].tolist()}
         paired = _paired(examples, [classes.names.get(kind, kind) for kind in classes.every])
-        move, eager = mover(device), detector.with_threshold(0)
+        move, eager = mover(device), detector.with_threshold(lowest_threshold(detector.models))
         found = (eager.detect(move(load_pixels(example))) for example in shown.over(examples, "Evaluating"))
         return score(found, *paired, thresholds=thresholds, **rules)
 

@@ -17,6 +17,7 @@ from visionops.geometry import boxes
 from visionops.structures.classes import folded
 from visionops.structures.detections import Detections, best_first
 from visionops.structures.examples import Example
+from visionops.structures.heads import AnyModel, class_ids
 
 PEDESTRIAN_ASPECT = 0.41
 _FALSE_RATES = np.logspace(-2, 0, 9)
@@ -25,6 +26,12 @@ _COCO_DETECTIONS = 100
 _SPARE_DETECTIONS = 1000  # an image, beyond ten for each true box
 _HEIGHT_SLACK = 1.25
 _WORST = 100  # mistakes of each kind that are kept
+_NEGLIGIBLE = 1e-4
+
+
+def lowest_threshold(models: Iterable[AnyModel]) -> float:
+    """Return the threshold for whole curves. At 0, a network would give a box for every class at every position."""
+    return _NEGLIGIBLE if any(len(class_ids(model)) > 1 for model in models) else 0
 
 
 def score(

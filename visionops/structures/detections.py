@@ -119,7 +119,7 @@ class Detections:
         result, pixels = drawing.canvas(image, arguments.flag(in_place, "in_place"))
         found, captions = self[best_first(self.scores)], None
         if arguments.flag(labels, "labels"):
-            captions = [drawing.caption(self.names.get(class_id), score) for _, score, class_id in found]
+            captions = [f"{drawing.drawable(self.names.get(own), own)} {score:.2f}".lstrip() for _, score, own in found]
         drawing.draw_boxes(pixels, found.boxes_xyxy, found.class_ids.tolist(), captions)
         return result
 

@@ -1,6 +1,7 @@
 """Labelled boxes on pixels."""
 
 import functools
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,6 +37,14 @@ def caption(name: str | None, score: float | None = None) -> str:
     text = " ".join("".join(letter if letter.isprintable() else " " for letter in name or "").split())
     text = text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 3]}..."
     return text if score is None else f"{text} {score:.2f}".lstrip()
+
+
+@functools.lru_cache(maxsize=1024)
+def drawable(name: str | None, class_id: int) -> str:
+    """Pillow's font has only ASCII, so a name loses its accents, and one in another script gives way to its id."""
+    letters = unicodedata.normalize("NFKD", caption(name))
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return plain if plain.isascii() else f"class {class_id}"
 
 
 def canvas(image: Any, in_place: bool) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -37,7 +37,7 @@ _LOWEST, _LOWEST_THRESHOLD = 1e-6, 0.2
 
 def calibrated(model: AnyModel, examples: Sequence[Example], run: Run) -> tuple[Any, evaluation.Evaluation]:
     """Return `model` with its last stage scaled to give probabilities and with a threshold, and how it then does."""
-    detector, results, verdicts = Detector(model, threshold=0), [], []
+    detector, results, verdicts = Detector(model, threshold=scoring.lowest_threshold([model])), [], []
     for example in run.progress.over(examples, "Calibrating"):
         found = detector.detect(run.move(load_pixels(example)))
         parts = []

@@ -123,10 +123,8 @@ def train(
     """
     second_stage, spec = arguments.flag(second_stage, "second_stage"), require_spec(spec)
     network = None if network is None else arguments.flag(network, "network")
-    steps, rounds = (
-        None if steps is None else arguments.integer(steps, "steps"),
-        arguments.integer(rounds, "rounds", 0, 100),
-    )
+    steps = None if steps is None else arguments.integer(steps, "steps")
+    rounds = arguments.integer(rounds, "rounds", 0, 100)
     batch_size = None if batch_size is None else arguments.integer(batch_size, "batch_size", 2, 1024)
     held_out, colour = arguments.real(held_out, "held_out", 0, 0.9), arguments.flag(colour, "colour")
     heights = checked_heights(min_height, None if max_height == math.inf else max_height)
@@ -191,10 +189,8 @@ def train(
 
         else:
             window = _PROPOSING_WINDOW if second_stage else _LINEAR_WINDOW
-            blank = checks.blank_model(
-                found, dataclasses.replace(labelled, class_names=classes), object_height, *window
-            )
-            blank = _within_limits(blank, **heights)
+            blank = _within_limits(checks.blank_model(found, labelled, object_height, *window), **heights)
+            blank = dataclasses.replace(blank, class_names=classes)
 
             def fit(examples: list[Example], judges: list[Example]) -> AnyModel:
                 return _fit_window(blank, examples, judges, rounds, (steps or _FROM_SCRATCH[0]) * second_stage, run)

@@ -10,11 +10,12 @@ from torch.nn import functional
 
 from visionops.structures.network import BLOCKS, COLOURS, FIRST_LAYER, SPEC, Layer, Network
 from visionops.support.arguments import Pair
+from visionops.training.muon import Muon
 
 BLOCK_MEAN = 0.13
 # A mean and a gain, which bring each input to about zero mean and unit deviation.
 _SCALING = {BLOCKS: (BLOCK_MEAN, 10.0), COLOURS: (115.0, 1 / 64)}
-_RATE, _DECAY = 4e-3, 0.1
+RATE, _DECAY = 4e-3, 0.1
 _EPSILON, _MOMENTUM = 1e-5, 0.1
 
 
@@ -37,7 +38,9 @@ class Convolution(NamedTuple):
 class TorchNetwork:
     """It leaves torch's global generator alone."""
 
-    def __init__(self, plan: Sequence[Convolution], rng: np.random.Generator, device: str = "cpu") -> None:
+    def __init__(
+        self, plan: Sequence[Convolution], rng: np.random.Generator, device: str = "cpu", rate: float = RATE
+    ) -> None:
         self._plan, self.device = plan, device
         channels = [SPEC.block_length, 3, *(own.channels for own in plan)]
         self._shapes = [(own.channels, *own.kernel, channels[own.source]) for own in plan]
@@ -60,8 +63,8 @@ class TorchNetwork:
         )
         rest = [*outputs, *self._gains, *self._biases]
         self._optimisers = (
-            torch.optim.Muon(hidden, _RATE, _DECAY, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
-            torch.optim.AdamW(rest, _RATE, weight_decay=0, fused=True, capturable=device == "cuda"),
+            Muon(hidden, rate, _DECAY),
+            torch.optim.AdamW(rest, rate, weight_decay=0, fused=True, capturable=device == "cuda"),
         )
 
     @torch.no_grad()

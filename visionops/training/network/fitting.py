@@ -22,13 +22,15 @@ from visionops.training.network.lighting import relight
 from visionops.training.network.pool import Pool, pictures_of
 from visionops.training.network.sizes import OBJECT_SIZES, learn_sizes
 from visionops.training.network.stepping import MOST_REGIONS, Stepper
-from visionops.training.network.transfer import with_classes
+from visionops.training.network.transfer import seeing_every_hue, with_classes
 from visionops.training.run import Run
-from visionops.training.torch_network import TorchNetwork
+from visionops.training.torch_network import RATE, TorchNetwork
 
 _ROUNDS, _LEAST_ROUND = 10, 50
 _JUDGES = 200  # images behind the figure after a round
 _WARM_UP, _DECAY = 0.02, 0.7  # the shares of the steps over which the rate rises, and falls
+# Trained layers discard what their own classes did not need, such as a hue, and at the usual rate they go on doing so.
+_TRANSFER_RATE = 3 * RATE
 _REFRESH = 64  # steps between the arrivals of new pictures, where they do not all fit
 _SAMPLES_A_PICTURE = 8
 _FIRST_SAMPLES = 32  # behind the normalisations' first statistics
@@ -67,8 +69,8 @@ def fit_network(
     min_height = fields["min_height"] or sizes.min_height
     checked_heights(min_height, fields["max_height"])
     fields = fields | {"object_sizes": OBJECT_SIZES, "downscale": sizes.downscale, "min_height": min_height}
-    network = TorchNetwork(architecture(len(classes) or 1, teacher is not None), run.rng, device)
-    seed = int(run.rng.integers(2**63))
+    plan = architecture(len(classes) or 1, teacher is not None)
+    network, seed = TorchNetwork(plan, run.rng, device, _TRANSFER_RATE if start else RATE), int(run.rng.integers(2**63))
     pictures = [own for example in run.some(examples, len(examples)) for own in pictures_of(example, sizes.enlargement)]
     regions = sum(len(example.boxes_xyxy) + len(example.ignore_xyxy) for example in examples) / len(pictures)
     stepper = Stepper(network, max(min(math.ceil((4 * regions + 4) * batch), MOST_REGIONS), 2 * batch), colour)
@@ -79,7 +81,8 @@ def fit_network(
         rng = np.random.default_rng([seed, steps])
         images = relight(mosaics.draw_mosaics(pool, _FIRST_SAMPLES, run.mirror, rng).images, colour, rng)
         blocks, colours = network_inputs(images)
-        network.start_from(with_classes(start, classes, network.network()), blocks, colours.float())
+        weights = with_classes(start, classes, network.network())
+        network.start_from(seeing_every_hue(weights, rng) if colour else weights, blocks, colours.float())
     for first in range(done, steps, length):
         stop = min(first + length, steps)
         for step in run.progress.over(range(first, stop), f"Steps {first + 1:,} to {stop:,}"):

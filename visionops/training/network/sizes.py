@@ -38,6 +38,5 @@ def learn_sizes(examples: Sequence[Example], classes: Sequence[str]) -> Sizes:
     # A scan enlarges only where training had to, since that costs time.
     finest = 1 / max(enlargement * scales.max(), 1)
     smallest = _BELOW_SMALLEST * min(np.quantile(heights[own], 0.01) for own in members)
-    return Sizes(
-        enlargement, round(float(max(1 / seen, finest)), 2), round(float(max(smallest, OBJECT_SIZES[0] * finest)), 1)
-    )
+    downscale = round(float(max(1 / seen, finest)), 2)
+    return Sizes(enlargement, downscale, round(float(max(smallest, OBJECT_SIZES[0] * finest)), 1))

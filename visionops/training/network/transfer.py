@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from visionops.structures.classes import folded
-from visionops.structures.network import FIRST_LAYER, Layer, Network
+from visionops.structures.network import COLOURS, FIRST_LAYER, Layer, Network
 from visionops.structures.network_model import EDGES, NetworkModel
 from visionops.training.network.architecture import architecture
+
+# The two axes of hue, as unit vectors over red, green and blue.
+_RED_BLUE, _GREEN_MAGENTA = np.array([1, 0, -1]) / np.sqrt(2), np.array([-1, 2, -1]) / np.sqrt(6)
 
 
 def require_start(model: Any) -> NetworkModel:
@@ -46,3 +49,17 @@ def with_classes(model: NetworkModel, classes: Sequence[str], blank: Network) ->
 
     pairs = enumerate(zip(blank.layers, model.network.layers, strict=True), FIRST_LAYER)
     return Network(tuple(merged(new, old) if tensor in blank.outputs else old for tensor, (new, old) in pairs))
+
+
+def seeing_every_hue(network: Network, rng: np.random.Generator) -> Network:
+    """Give the layer that reads the colours random weights for red against blue, up to the strength of its other hues.
+
+    A network that took RGB and BGR alike has none, and is slow to grow them.
+    """
+
+    def widened(layer: Layer) -> Layer:
+        green, red = (np.mean(np.square(axis @ layer.weights.mean((0, 1)))) for axis in (_GREEN_MAGENTA, _RED_BLUE))
+        added = rng.normal(0, np.sqrt(max(green - red, 0)), len(layer.bias))
+        return layer._replace(weights=layer.weights + _RED_BLUE[:, None] * added)
+
+    return Network(tuple(widened(layer) if layer.source == COLOURS else layer for layer in network.layers))
