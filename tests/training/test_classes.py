@@ -84,7 +84,6 @@ def test_classes_are_numbered_as_the_data_set_has_them():
     [
         ({"network": False}, "finds one class, but the data set has red, blue"),
         ({"second_stage": True}, "leave out second_stage"),
-        ({"class_name": "ball"}, "names the only class"),
         ({"start_from": "people-inria"}, "is a linear window"),
         ({"start_from": random_network_model(np.random.default_rng(0))}, "has other layers"),
         ({"min_height": 50, "max_height": 40}, "max_height must be at least"),
@@ -99,8 +98,9 @@ def test_one_class_gives_a_named_window():
     reds = [example.of_class("red") for example in BALLS[:8]]
     model = vo.train(reds, rounds=0, progress=False)
     assert (type(model), model.class_names, model.max_height < 90) == (vo.Model, ("red",), True)
-    model = vo.train(reds, rounds=0, progress=False, class_name="ball", max_height=np.inf)
+    model = vo.train(BALLS[:8], rounds=0, progress=False, class_name="ball", max_height=np.inf)
     assert (model.class_names, model.max_height) == (("ball",), None)
+    assert vo.evaluate(model, BALLS[8:12], class_name="ball", progress=False).objects == 8
     with pytest.raises(ValueError, match="start_from needs network"):
         vo.train(reds, start_from=None)
 

@@ -22,6 +22,7 @@ def evaluate(
     dataset: datasets.DatasetPath,
     models: common.ModelNames = None,
     categories: datasets.Categories = None,
+    class_name: datasets.ClassName = None,
     split: datasets.Split = None,
     images: datasets.ImageFolder = None,
     min_height: common.MinHeight = None,
@@ -53,6 +54,7 @@ def evaluate(
         result = evaluation.evaluate(
             detector,
             examples,
+            class_name=class_name,
             aspect=... if aspect is None else aspect or None,
             ignore_below=ignore_below,
             device=device,

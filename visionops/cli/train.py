@@ -18,6 +18,7 @@ def train(
         Path, typer.Option("--output", "-o", metavar="FILE", help="The model: .npz, or .xml, .yml or .json for OpenCV.")
     ] = Path("model.npz"),
     categories: datasets.Categories = None,
+    class_name: datasets.ClassName = None,
     split: datasets.Split = None,
     images: datasets.ImageFolder = None,
     network: Annotated[
@@ -34,9 +35,6 @@ def train(
         str, typer.Option(metavar="NAME|FILE", help="The network to start from, or none for random weights.")
     ] = job.START,
     colour: Annotated[bool, typer.Option(help="Whether a network may rely on colour, and so on RGB images.")] = True,
-    class_name: Annotated[
-        str | None, typer.Option(help="The name of the only class, in place of the data set's.")
-    ] = None,
     rounds: Annotated[int, typer.Option(help="Rounds of mining for the linear stage.")] = job.ROUNDS,
     mirror: Annotated[bool, typer.Option(help="Whether an object's mirror image is one too.")] = True,
     min_height: common.MinHeight = None,

@@ -26,6 +26,7 @@ def evaluate(
     detector: AnyModel | Detector | str | os.PathLike[str] | Iterable[Detections],
     dataset: Dataset,
     *,
+    class_name: str | None = None,
     aspect: float | EllipsisType | None = ...,
     ignore_below: float = 0,
     device: str = "cpu",
@@ -44,6 +45,8 @@ def evaluate(
         Or else another detector's results, as one `Detections` for each image.
     dataset
         A path for `read_annotations`, or a sequence of `Example` or of (image, boxes) pairs.
+    class_name
+        Take all true boxes for one class of this name, whatever the data set calls them.
     aspect
         For the miss rate, every box's width is set to this share of its height; None leaves it. The default is the
         0.41 of pedestrian benchmarks where the median true box is 0.2 to 0.6 as wide as tall, and otherwise None.
@@ -63,7 +66,7 @@ def evaluate(
     >>> evaluate([Detections([[1, 2, 41, 99]], [0.9])], dataset).miss_rate
     0.5
     """
-    examples = load_examples(dataset)
+    examples = load_examples(dataset, class_name)
     rules: dict[str, Any] = {
         "ignore_below": arguments.real(ignore_below, "ignore_below", 0),
         "aspect": aspect if aspect is ... or aspect is None else arguments.positive(aspect, "aspect"),
@@ -104,7 +107,7 @@ def _paired(examples: list[Example], known: Sequence[str | int]) -> tuple[list[E
     if not (shared := tuple(name for name in true if folded(name) in keys)):
         raise ValueError(
             f"the detector finds {_listed(names)}, but the data set has boxes of {_listed(true)}"
-            + "; choose the category to score it against" * (len(names) == 1)
+            + "; choose a category, or a class_name for them all" * (len(names) == 1)
         )
     if unknown := [name for name in true if name not in shared]:
         warnings.warn(f"left out were classes that the detector does not know: {_listed(unknown)}", stacklevel=3)

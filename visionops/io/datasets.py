@@ -1,5 +1,6 @@
 """From what a caller passes as a data set to pixels on a device."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,9 +18,14 @@ from visionops.structures.examples import Example, require_examples
 Dataset = str | os.PathLike[str] | Iterable[Example | tuple[Any, Any]]
 
 
-def load_examples(dataset: Dataset) -> list[Example]:
-    """Return the examples at a path, or those given."""
-    return require_examples(read_annotations(dataset) if isinstance(dataset, str | os.PathLike) else dataset)
+def load_examples(dataset: Dataset, class_name: str | None = None) -> list[Example]:
+    """Return the examples at a path, or those given. With a `class_name`, all their boxes are of that class."""
+    if not isinstance(class_name, str | None):
+        raise TypeError(f"class_name must be a string, got {class_name!r:.60}")
+    examples = require_examples(read_annotations(dataset) if isinstance(dataset, str | os.PathLike) else dataset)
+    if class_name is None:
+        return examples
+    return [dataclasses.replace(own, class_names=class_name, ignore_class_names=None) for own in examples]
 
 
 def load_pixels(example: Example) -> NDArray[Any]:

@@ -113,7 +113,7 @@ def train(
     name, class_id
         As for `Model`. The name defaults to that of `output`.
     class_name
-        The name of the only class, in place of the data set's.
+        Take all boxes for one class of this name, whatever the data set calls them.
     resume
         Go on from the checkpoint that an interrupted run of a network left beside `output`.
     overwrite
@@ -136,7 +136,7 @@ def train(
     labelled = Model(np.zeros((1, 1, spec.block_length), np.float32), 0, spec=spec, name=name, class_id=class_id)
     if teacher is not None and not callable(teacher):
         raise TypeError(f"teacher must be callable, got {type(teacher).__name__}")
-    examples = _named(load_examples(dataset), class_name)
+    examples = load_examples(dataset, class_name)
     network = _is_network(
         network,
         classes_in(examples),
@@ -201,16 +201,6 @@ def train(
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
     return model
-
-
-def _named(examples: list[Example], class_name: str | None) -> list[Example]:
-    if class_name is None:
-        return examples
-    if not isinstance(class_name, str):
-        raise TypeError(f"class_name must be a string, got {class_name!r:.60}")
-    if len(classes := classes_in(examples)) > 1:
-        raise ValueError(f"class_name names the only class, but the data set has {len(classes)}; choose a category")
-    return [dataclasses.replace(example, class_names=class_name) for example in examples]
 
 
 def _is_network(asked: bool | None, classes: tuple[str, ...], window: dict[str, bool], own: dict[str, bool]) -> bool:
