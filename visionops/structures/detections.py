@@ -13,7 +13,7 @@ from visionops.support.html_tables import html_table
 
 EDGES = ("left", "top", "right", "bottom")
 _SHOWN = 20
-_NO_NAMES = Names()
+NO_NAMES = Names()
 
 
 def best_first(scores: NDArray[Any]) -> NDArray[np.int64]:
@@ -55,7 +55,7 @@ class Detections:
         scores: ArrayLike = (),
         class_ids: ArrayLike | None = None,
         *,
-        names: Mapping[int, str] | Sequence[str] = _NO_NAMES,
+        names: Mapping[int, str] | Sequence[str] = NO_NAMES,
     ):
         self.names = names if type(names) is Names else Names(names)
         boxes = np.asarray(boxes_xyxy, np.float32)
