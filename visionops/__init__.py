@@ -1,20 +1,19 @@
 """Vision primitives and people detection, in Numba kernels for the CPU and for CUDA GPUs."""
 
-from visionops import plot
+from visionops import explore, plot
 from visionops.detection.builtin import detect_people
 from visionops.detection.detector import Detector
 from visionops.detection.model_files import load_model, save_model
 from visionops.evaluation import Evaluation, evaluate
 from visionops.io.annotations import read_annotations
+from visionops.io.primitives import hog, hog_blocks, resize
 from visionops.ops.const import const
 from visionops.ops.fhog import fhog
-from visionops.ops.hog import hog, hog_blocks
 from visionops.ops.maskfeat import maskfeat_hog
 from visionops.ops.memory import release_memory
 from visionops.ops.minmax import minmax
 from visionops.ops.nms import nms
 from visionops.ops.pad import pad
-from visionops.ops.resize import resize
 from visionops.ops.softmax import log_softmax, softmax
 from visionops.ops.transfer import to_device, to_host
 from visionops.ops.windows import detect_windows, score_windows
@@ -48,6 +47,7 @@ __all__ = [
     "detect_people",
     "detect_windows",
     "evaluate",
+    "explore",
     "fhog",
     "hog",
     "hog_blocks",

@@ -4,14 +4,13 @@ A task carries its files' bytes or its frames, so workers need no shared disk, a
 when a worker is lost.
 """
 
+import contextlib
 import pickle
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import visionops
 from visionops.cpu.runtime.threads import limited_to
-from visionops.detection.detector import Detector
 from visionops.io import prefetch
 from visionops.io.datasets import mover
 from visionops.pipeline import items, local
@@ -25,24 +24,22 @@ _MOST_TASKS = 256  # in flight, which this process holds too
 _Fetched = tuple[Result, bytes | None]
 
 
-def on_cluster(
-    listed: Iterator[Result], detector: Detector, device: str, address: str, keep_pixels: bool
-) -> Iterator[Result]:
+def on_cluster(listed: local.Results, scanner: local.Scanner, address: str) -> local.Results:
     """Yield what `local` would, in the same order."""
     distributed = extras.require("distributed", "dask", "a cluster")
-    with distributed.Client(address, timeout=PATIENCE, set_as_default=False) as client:
+    with contextlib.closing(listed), distributed.Client(address, timeout=PATIENCE, set_as_default=False) as client:
         try:
             client.wait_for_workers(1, timeout=PATIENCE)
         except TimeoutError as error:
             raise RuntimeError(f"the cluster at {address} has no workers") from error
-        _check_workers(client, device)
+        _check_workers(client, scanner.device)
         # Sent once. Unlike scattered data, a task's result is made again if its worker is lost.
-        shared = client.submit(pickle.loads, pickle.dumps(detector))
+        shared = client.submit(pickle.loads, pickle.dumps(replace(scanner, keep_pixels=False)))
 
         def submit(task: list[_Fetched]) -> Any:
-            return client.submit(_scan_parcel, _Parcel(task), shared, device, pure=False)
+            return client.submit(_scan_parcel, _Parcel(task), shared, pure=False)
 
-        tasks = prefetch.runs(map(items.fetched, listed), _joins_task)
+        tasks = prefetch.runs(map(items.fetched, listed), _kind_and_size, _TASK_ITEMS, _TASK_BYTES)
         ahead = min(2 * sum(client.nthreads().values()), _MOST_TASKS)
         for task, future in prefetch.in_order(submit, tasks, ahead):
             try:
@@ -52,7 +49,8 @@ def on_cluster(
             except distributed.CancelledError as error:
                 raise RuntimeError(f"the cluster at {address} was lost") from error
             for result, own in zip(results, task, strict=True):
-                yield replace(result, pixels=items.decoded(*own).pixels) if keep_pixels and not result.error else result
+                with_pixels = scanner.keep_pixels and not result.error
+                yield replace(result, pixels=items.decoded(*own).pixels) if with_pixels else result
 
 
 class _Parcel:
@@ -62,9 +60,9 @@ class _Parcel:
         self.task = task
 
 
-def _joins_task(task: list[_Fetched], another: _Fetched) -> bool:
-    size = sum(len(data or b"") + getattr(item.pixels, "nbytes", 0) for item, data in (*task, another))
-    return len(task) < _TASK_ITEMS and size <= _TASK_BYTES
+def _kind_and_size(fetched: _Fetched) -> tuple[None, int]:
+    item, data = fetched
+    return None, len(data or b"") + getattr(item.pixels, "nbytes", 0)
 
 
 def _check_workers(client: Any, device: str) -> None:
@@ -85,8 +83,7 @@ def _check_device(device: str) -> None:
     mover(device)
 
 
-def _scan_parcel(parcel: _Parcel, detector: Detector, device: str) -> list[Result]:
+def _scan_parcel(parcel: _Parcel, scanner: local.Scanner) -> list[Result]:
     with limited_to(1):  # dask gives each task one core
         loaded = (items.decoded(*own) for own in parcel.task)
-        batches = (local.scanned(batch, detector, device) for batch in prefetch.runs(loaded, local.joins_batch))
-        return [replace(result, pixels=None) for batch in batches for result in batch]
+        return [result for batch in local.gathered(loaded) for result in scanner.scan(batch)]

@@ -2,73 +2,111 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
-from visionops.cpu.runtime.threads import limited_to, worker_count
+import numpy as np
+from numpy.typing import NDArray
+
+from visionops.detection import streaming
 from visionops.detection.detector import Detector
 from visionops.io import prefetch
-from visionops.ops.transfer import batch_on_device, to_device
+from visionops.io.selection import Region, cropped
 from visionops.pipeline import items
 from visionops.pipeline.items import Result
+from visionops.structures.detections import Detections
 
-MOST_WORKERS = 8  # each holds a few pictures
 _BATCH_FRAMES, _BATCH_BYTES = 32, 6 << 20  # few enough for a decoder's buffers to be used again while they are cached
-_PINNED_BYTES = 32 << 20
+
+Results = Generator[Result, None, None]
 
 
-def on_cpu(listed: Iterator[Result], detector: Detector, most: int | None, keep_pixels: bool) -> Iterator[Result]:
-    """Each worker takes whole images, which wastes less than sharing one out. There are at `most` so many images."""
-    threads = worker_count()
-    workers = min(threads, most or threads, MOST_WORKERS)
+@dataclass(frozen=True)
+class Scanner:
+    """A detector, with the device that it runs on and the part of each picture that it sees."""
+
+    detector: Detector
+    device: str
+    region: Region | None
+    keep_pixels: bool
+
+    def scan(self, batch: list[Result]) -> list[Result]:
+        """Return each of a batch of items with its detections or its error."""
+        images = [item.pixels for item in batch if item.pixels is not None]
+        if not images:
+            return batch
+        try:
+            found = self._detect(images)
+        except Exception as error:
+            if len(batch) == 1:
+                return [items.failed(batch[0], error)]
+            return [result for item in batch for result in self.scan([item])]
+        # Made directly: `replace` takes twice as long, and holds the GIL that a decoder is waiting for.
+        return [
+            Result(
+                item.path,
+                item.frame,
+                item.shape,
+                own,
+                None,
+                item.pixels if self.keep_pixels else None,
+                item.clip,
+                item.time,
+            )
+            for item, own in zip(batch, found, strict=True)
+        ]
+
+    def _detect(self, images: list[NDArray[Any]]) -> list[Detections]:
+        if self.region is None:
+            return streaming.scan(self.detector, images, self.device)
+        found = streaming.scan(self.detector, [cropped(image, self.region) for image in images], self.device)
+        for own in found:
+            own.boxes_xyxy = own.boxes_xyxy + np.array(self.region[:2] * 2, np.float32)
+        return found
+
+
+def on_cpu(listed: Results, scanner: Scanner, most: int | None) -> Results:
+    """Each worker decodes and scans whole images. There are at `most` so many."""
 
     def work(item: Result) -> Result:
-        with limited_to(threads // workers):
-            (found,) = scanned([items.decoded(*items.fetched(item))], detector, "cpu")
-        return found if keep_pixels else replace(found, pixels=None)
+        return scanner.scan([items.decoded(*items.fetched(item))])[0]
 
-    return prefetch.mapped(work, listed, workers)
+    return streaming.on_workers(work, listed, "cpu", most)
 
 
-def on_gpu(listed: Iterator[Result], detector: Detector) -> Iterator[Result]:
-    """One thread gathers batches, for which others decode files. Two more take turns to stage one and to scan one.
+def on_gpu(listed: Results, scanner: Scanner) -> Results:
+    """One thread gathers batches, for which others decode files.
 
     A video's frames change threads only in batches, since each change takes the GIL from the decoder.
     """
-    readers = min(os.cpu_count() or 1, MOST_WORKERS)
-    loaded = prefetch.mapped(lambda item: items.decoded(*items.fetched(item)), listed, readers, _is_decoded)
-    batches = prefetch.read_ahead(prefetch.runs(loaded, joins_batch), 1)
-    with contextlib.closing(loaded), contextlib.closing(batches):
-        for batch in prefetch.mapped(lambda run: scanned(run, detector, "cuda"), batches, 2):
+
+    def batches() -> Generator[list[Result], None, None]:
+        readers = min(os.cpu_count() or 1, streaming.MOST_WORKERS)
+        loaded = prefetch.mapped(lambda item: items.decoded(*items.fetched(item)), listed, readers, _is_decoded)
+        with contextlib.closing(listed), contextlib.closing(loaded):
+            yield from gathered(loaded)
+
+    with contextlib.closing(streaming.on_workers(scanner.scan, batches(), "cuda")) as found:
+        for batch in found:
             yield from batch
+
+
+def on_demand(listed: Results, scanner: Scanner) -> Results:
+    """Take a frame only when its result is asked for, so that none of a live source goes stale in a queue."""
+    with contextlib.closing(listed):
+        for item in listed:
+            yield from scanner.scan([item])
 
 
 def _is_decoded(item: Result) -> bool:
     return item.pixels is not None
 
 
-def joins_batch(batch: list[Result], item: Result) -> bool:
-    """Whether an item can go to the GPU with those in hand."""
-    first, pixels = batch[0].pixels, item.pixels
-    if first is None or pixels is None or first.dtype != pixels.dtype or len(batch) >= _BATCH_FRAMES:
-        return False
-    return sum(own.pixels.nbytes for own in (*batch, item) if own.pixels is not None) <= _BATCH_BYTES
+def gathered(loaded: Iterable[Result]) -> Iterator[list[Result]]:
+    """Gather neighbours that can go to the GPU together."""
+    return prefetch.runs(loaded, _kind_and_size, _BATCH_FRAMES, _BATCH_BYTES)
 
 
-def scanned(batch: list[Result], detector: Detector, device: str) -> list[Result]:
-    """Return each of a batch of items with its detections or its error."""
-    images = [item.pixels for item in batch if item.pixels is not None]
-    if not images:
-        return batch
-    try:
-        if device == "cpu":
-            found = [detector.detect(image) for image in images]
-        elif images[0].nbytes > _PINNED_BYTES:
-            found = [detector.detect(to_device(image)) for image in images]
-        else:
-            found = detector.detect_batch(batch_on_device([image.reshape(*image.shape[:2], -1) for image in images]))
-    except Exception as error:
-        if len(batch) == 1:
-            return [items.failed(batch[0], error)]
-        return [result for item in batch for result in scanned([item], detector, device)]
-    return [replace(item, detections=own) for item, own in zip(batch, found, strict=True)]
+def _kind_and_size(item: Result) -> tuple[object, int]:
+    return (object(), 0) if item.pixels is None else (item.pixels.dtype.char, item.pixels.nbytes)

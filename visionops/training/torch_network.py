@@ -1,7 +1,7 @@
 """A `Network` in torch, with batch normalisation and optimisers, while it learns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,12 @@ from torch.nn import functional
 
 from visionops.structures.network import BLOCKS, COLOURS, FIRST_LAYER, SPEC, Layer, Network
 from visionops.support.arguments import Pair
+from visionops.training.muon import Muon
 
 BLOCK_MEAN = 0.13
 # A mean and a gain, which bring each input to about zero mean and unit deviation.
 _SCALING = {BLOCKS: (BLOCK_MEAN, 10.0), COLOURS: (115.0, 1 / 64)}
-_RATE, _DECAY = 4e-3, 0.1
+RATE, _DECAY = 4e-3, 0.1
 _EPSILON, _MOMENTUM = 1e-5, 0.1
 
 
@@ -37,7 +38,9 @@ class Convolution(NamedTuple):
 class TorchNetwork:
     """It leaves torch's global generator alone."""
 
-    def __init__(self, plan: Sequence[Convolution], rng: np.random.Generator, device: str = "cpu") -> None:
+    def __init__(
+        self, plan: Sequence[Convolution], rng: np.random.Generator, device: str = "cpu", rate: float = RATE
+    ) -> None:
         self._plan, self.device = plan, device
         channels = [SPEC.block_length, 3, *(own.channels for own in plan)]
         self._shapes = [(own.channels, *own.kernel, channels[own.source]) for own in plan]
@@ -60,12 +63,45 @@ class TorchNetwork:
         )
         rest = [*outputs, *self._gains, *self._biases]
         self._optimisers = (
-            torch.optim.Muon(hidden, _RATE, _DECAY, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
-            torch.optim.AdamW(rest, _RATE, weight_decay=0, fused=True, capturable=device == "cuda"),
+            Muon(hidden, rate, _DECAY),
+            torch.optim.AdamW(rest, rate, weight_decay=0, fused=True, capturable=device == "cuda"),
         )
 
-    def forward(self, *inputs: Any, learning: bool = True) -> list[Any]:
-        """Return the outputs for the blocks and perhaps the colours. All have their channels last."""
+    @torch.no_grad()
+    def start_from(self, network: Network, *inputs: Any) -> None:
+        """Take the weights of a network with the same layers, which undoes the folding that `network` does.
+
+        The normalisations get the statistics of `inputs`, with gains and biases that leave the results as they were.
+        """
+        for index, (own, layer) in enumerate(zip(self._plan, network.layers, strict=False)):
+            weights, bias = (torch.tensor(values, dtype=torch.float64) for values in layer[:2])
+            weights = weights.permute(3, 0, 1, 2).flatten(1)
+            if own.source in _SCALING:
+                mean, scale = _SCALING[own.source]
+                weights, bias = weights / scale, bias + mean * weights.sum(1)
+            # The optimisers' steps suit rows of about unit length.
+            lengths = torch.ones_like(bias) if own.bias else weights.norm(dim=1).clamp(min=_EPSILON)
+            self._matrices[index].copy_(weights / lengths[:, None])
+            self._gains[index].copy_(lengths)
+            self._biases[index].copy_(bias)
+
+        def measure(index: int, x: Any) -> None:
+            variance, mean = torch.var_mean(x, (0, 2, 3))
+            self._means[index].copy_(mean)
+            self._variances[index].copy_(variance)
+            if not self._plan[index].auxiliary:
+                self._biases[index].add_(self._gains[index] * mean)
+                self._gains[index].mul_(torch.sqrt(variance + _EPSILON))
+
+        self.forward(*inputs, learning=False, measure=measure)
+
+    def forward(
+        self, *inputs: Any, learning: bool = True, measure: Callable[[int, Any], None] | None = None
+    ) -> list[Any]:
+        """Return the outputs for the blocks and perhaps the colours. All have their channels last.
+
+        `measure` is given each layer's number and its result before normalisation.
+        """
         tensors = {i: ((own - _SCALING[i][0]) * _SCALING[i][1]).permute(0, 3, 1, 2) for i, own in enumerate(inputs)}
         outputs = []
         for index, own in enumerate(self._plan):
@@ -79,6 +115,8 @@ class TorchNetwork:
             if own.bias:
                 outputs.append(x.permute(0, 2, 3, 1).float() + bias)
                 continue
+            if measure:
+                measure(index, x)
             statistics = self._means[index], self._variances[index]
             x = functional.batch_norm(x, *statistics, self._gains[index], bias, learning, _MOMENTUM, _EPSILON)
             if own.skip is not None:
