@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test quick-test lint benchmarks fuzz sanitize notebooks
+.PHONY: demo test quick-test lint benchmarks fuzz sanitize notebooks test-arm test-cards
 
 demo: .venv-demo/installed
 	.venv-demo/bin/visionops detect examples/pedestrians.jpg --draw build/demo --overwrite
@@ -26,11 +26,26 @@ sanitize: .venv/installed
 		compute-sanitizer --tool $$tool --error-exitcode 1 .venv/bin/pytest -q -n 5 -m "cuda and boundscheck" || exit 1; \
 	done
 
+# It needs Debian 12 with qemu-user, and most of an hour.
+test-arm: build/arm/python
+	build/arm/python -m pytest --numprocesses 2 -m "not slow and not cuda"
+	build/arm/python -m pytest tests/cpu/test_arm_code.py
+	build/arm/python -m visionops detect examples/pedestrians.jpg --draw build/demo-arm --overwrite
+
+# It needs no GPU.
+test-cards: .venv/installed
+	for architecture in 50 61 75 87 120; do \
+		NUMBA_ENABLE_CUDASIM=0 .venv/bin/python -m tests.helpers.assemble_kernels $$architecture || exit 1; \
+	done
+
 benchmarks: .venv/installed
 	.venv/bin/python -m benchmarks
 
 notebooks: .venv/installed
 	.venv/bin/python scripts/run_notebooks.py
+
+build/arm/python: setup.cfg scripts/arm_python.sh
+	scripts/arm_python.sh build/arm
 
 .venv-demo/installed: setup.cfg
 	$(PYTHON) -m venv .venv-demo

@@ -43,6 +43,9 @@ def rates(device: str) -> str:
             "**The command, to an annotated video and JSON Lines, with its start-up**": lambda: subprocess.run(
                 [*command, "--draw", folder, "--overwrite", "--quiet"], check=True
             ),
+            "`detect_stream` on decoded frames, from the host": lambda: list(
+                detector.detect_stream(frames, device=device)
+            ),
             "`detect_files`": lambda: list(vo.detect_files(VIDEO, detector, device=device)),
             "Decoding alone": lambda: sum(1 for _ in read_frames(VIDEO)),
             "Drawing and encoding alone": encode,

@@ -18,7 +18,7 @@ done
 site=$folder/user/lib/python3.11/site-packages
 python3 -m pip install --quiet --upgrade --target "$site" --only-binary :all: --python-version 3.11 \
   --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
-  ".[cuda12,dask,plot,train,video]" hypothesis onnx "opencv-python-headless<5" pycocotools pytest pytest-xdist \
+  ".[cuda12,dask,jupyter,pandas,supervision,train]" hypothesis onnx "opencv-python-headless<5" pycocotools pytest pytest-xdist \
   scikit-image tifffile
 rm -r "$site/visionops"  # the checkout's is what runs
 

@@ -6,9 +6,8 @@ from visionops.detection.detector import Detector
 from visionops.detection.model_files import load_model, save_model
 from visionops.evaluation import Evaluation, evaluate
 from visionops.io.annotations import read_annotations
-from visionops.io.primitives import hog, hog_blocks, resize
+from visionops.io.primitives import fhog, hog, hog_blocks, resize
 from visionops.ops.const import const
-from visionops.ops.fhog import fhog
 from visionops.ops.maskfeat import maskfeat_hog
 from visionops.ops.memory import release_memory
 from visionops.ops.minmax import minmax

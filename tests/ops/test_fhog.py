@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import visionops as vo
 from tests.helpers import dlib_peer, variants
-from tests.helpers.support import assert_filled, layouts
+from tests.helpers.support import PHOTO, assert_filled, layouts
 from visionops.cpu.runtime.threads import limited_to
 from visionops.scalar import felzenszwalb
 
@@ -70,6 +70,10 @@ def test_a_photograph_gives_the_same_in_any_dtype_and_layout(fast_device, photo)
         close(fhog(fast_device, other, channel_axis=-1), expected)
     assert_array_equal(fhog(fast_device, np.moveaxis(images, 3, 1).copy(), channel_axis=1), expected)
     close(expected[1], variants.fhog(images[1], 8))
+
+
+def test_a_file_gives_what_its_pixels_do(photo):
+    assert_array_equal(vo.fhog(PHOTO), vo.fhog(photo, channel_axis=-1))
 
 
 def test_fractions_of_a_grey_level_count(device, rng):

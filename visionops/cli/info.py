@@ -24,6 +24,7 @@ _FEATURES = (
     ("Training", "sklearn", "train"),
     ("Networks", "torch", "train-second-stage"),
     ("Plots", "matplotlib", "plot"),
+    ("Sliders", "ipywidgets", "jupyter"),
     ("Clusters", "distributed", "dask"),
 )
 

@@ -12,6 +12,7 @@ from PIL import Image
 from visionops.io.images import is_picture, read_image
 from visionops.ops.dispatch.arrays import operand
 from visionops.ops.dispatch.tracing import untraced
+from visionops.ops.fhog import fhog as fhog_array
 from visionops.ops.hog import describe
 from visionops.ops.images import ChannelAxis
 from visionops.ops.resize import resize as resize_array
@@ -69,6 +70,44 @@ def hog(images: Any, spec: HogSpec = HogSpec(), *, channel_axis: ChannelAxis = .
     if _needs_reading(images.__class__):
         images, channel_axis = _one_array(images, channel_axis)
     return describe(images, spec, channel_axis, None, True)
+
+
+@untraced
+def fhog(images: Any, cell_size: int = 8, *, channel_axis: ChannelAxis = ..., out: Any = None) -> Any:
+    """Compute the HOG of Felzenszwalb et al. (2010), as dlib's ``extract_fhog_features`` does.
+
+    Parameters
+    ----------
+    images
+        Grey or RGB images with any leading batch axes, on the host or a GPU. uint8 and uint16 span their range and
+        floats span 0..1. Files, PIL images and lists are taken as in `hog_blocks`.
+    cell_size
+        The side of a cell, in pixels.
+    channel_axis
+        Needed for an array above two axes. None means a batch of grey images.
+    out
+        A float32 array of the result's shape, on the same device.
+
+    Returns
+    -------
+    float32, shaped (..., rows, columns, 31), of the same kind as `images`. An axis has its length over `cell_size`
+    in cells, rounded to nearest, less the two at its ends. The channels are 18 signed directions, 9 unsigned ones,
+    and the gradient's strength under each of the cell's 4 normalisations.
+
+    Raises
+    ------
+    ValueError
+        If an axis has under three cells, or a float pixel is NaN or outside -0.5..1.5. A GPU is not waited for, so
+        there such a pixel gives NaN in the cells about it.
+
+    Examples
+    --------
+    >>> fhog(np.zeros((5, 128, 64, 3), np.uint8), channel_axis=-1).shape
+    (5, 14, 6, 31)
+    """
+    if _needs_reading(images.__class__):
+        images, channel_axis = _one_array(images, channel_axis)
+    return fhog_array(images, cell_size, channel_axis=channel_axis, out=out)
 
 
 @untraced

@@ -11,7 +11,7 @@ from visionops.ops.const import const
 from visionops.ops.dispatch.arrays import Operand, operand
 from visionops.ops.dispatch.views import View, entry
 from visionops.ops.features import KINDS
-from visionops.ops.images import ChannelAxis, channels_last, resolve_axis
+from visionops.ops.images import ChannelAxis, channels_last, require_grey_or_rgb, resolve_axis
 from visionops.structures.spec import HogSpec, require_spec
 from visionops.support.arguments import Pair
 
@@ -28,11 +28,8 @@ def describe(images: Any, spec: HogSpec, channel_axis: ChannelAxis, out: Any, fl
     view = channels_last(
         source, resolve_axis(source.view.ndim, channel_axis, "images"), "images", not kind.reads_pixels
     )
-    if kind.reads_pixels and view.shape[-1] not in (1, 3):
-        raise ValueError(
-            f"images must have 1 or 3 channels, got {view.shape[-1]} on axis {channel_axis} of {source.view.shape}; "
-            "check channel_axis, or slice off an alpha channel"
-        )
+    if kind.reads_pixels:
+        require_grey_or_rgb(source, view, channel_axis)
     each = (*spec.block_grid(view.shape[-3:-1]), spec.block_length)
     shape = (*view.shape[:-3], *((math.prod(each),) if flat else each))
     return kind.blocks(source, view, spec, shape, out)
@@ -54,7 +51,8 @@ def pixel_votes(
         raise ValueError(f"bins are returned as uint8, so there may be at most 256, got {spec.bins}")
     image = entry(image, 0)
     shape = (before[0] + image.shape[0] + after[0], before[1] + image.shape[1] + after[1], 2)
-    results = source.empty(shape, np.float32), source.empty(shape, np.uint8)
+    new = source.empty if votes is None and slots is None else source.temporary
+    results = new(shape, np.float32), new(shape, np.uint8)
     source.backend.pixel_votes(image, spec, *before, results[0].view, results[1].view)
     return _deliver(results[0], votes), _deliver(results[1], slots)
 

@@ -55,6 +55,15 @@ def channels_last(images: Operand, axis: int | None, name: str, any_numbers: boo
     return view
 
 
+def require_grey_or_rgb(images: Operand, view: View, channel_axis: ChannelAxis) -> None:
+    """`view` is what `channels_last` gave."""
+    if view.shape[-1] not in (1, 3):
+        raise ValueError(
+            f"images must have 1 or 3 channels, got {view.shape[-1]} on axis {channel_axis} of {images.view.shape}; "
+            "check channel_axis, or slice off an alpha channel"
+        )
+
+
 def photos(images: Operand, batched: bool, name: str) -> View:
     """Return grey, RGB or RGBA images, channels first or last, as (N, rows, columns, 1 or 3)."""
     shape = images.view.shape[batched:]

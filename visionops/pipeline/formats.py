@@ -129,7 +129,9 @@ def _as_text(name: str | None) -> str | None:
 
 def _coco_results(result: Result, ids: Ids) -> list[dict[str, Any]]:
     path = result.path
-    image = ids.images.get(path, str(path)) if result.frame is None else f"{path}#{result.frame}"
+    image = (
+        ids.images.get(path, str(path)) if isinstance(path, Path) and result.frame is None else f"{path}#{result.frame}"
+    )
     return [
         {
             "image_id": image,

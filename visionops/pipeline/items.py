@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from visionops.io import images, sources
 from visionops.io.selection import EVERYTHING, Selection, cropped
 from visionops.io.video import Clip, is_video
-from visionops.io.video.addresses import Source, Stream, name_of
+from visionops.io.video.addresses import Address, Source, Stream, name_of
 from visionops.structures.detections import Detections
 
 
@@ -43,7 +43,7 @@ class Result:
         For a frame of a video or an animation, the seconds since the first.
     """
 
-    path: Any  # a Path or an Address
+    path: Path | Address
     frame: int | None = None
     shape: tuple[int, int] | None = None
     detections: Detections = field(default_factory=Detections)

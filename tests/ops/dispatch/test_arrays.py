@@ -122,3 +122,9 @@ def test_transfers_copy_nothing_that_is_in_place(image):
         vo.to_device(image, like=image)
     with pytest.raises(TypeError, match="must hold numbers"):
         vo.to_device(["a"])
+
+
+@pytest.mark.parametrize("call", [vo.softmax, vo.to_host, vo.hog, vo.detect_people, lambda x: vo.pad(x, 1)])
+def test_a_list_of_mixed_sizes_gets_our_own_error(call):
+    with pytest.raises(ValueError, match="a list of items with different shapes"):
+        call([[1.0, 2.0], [3.0]])

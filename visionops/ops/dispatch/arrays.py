@@ -197,7 +197,14 @@ def _from_any(array: Any, name: str) -> Operand:
             raise TypeError(f"{name} must be on the host or a CUDA GPU, got DLPack device type {kind}")
         if not hasattr(array, "__array__"):
             return _from_host(array, np.from_dlpack(array), "numpy")
-    return _from_host(array, np.asarray(array), "numpy")
+    try:
+        return _from_host(array, np.asarray(array), "numpy")
+    except ValueError as error:
+        if not isinstance(array, list | tuple):
+            raise
+        raise ValueError(
+            f"{name} must be one array, got a {type(array).__name__} of items with different shapes"
+        ) from error
 
 
 def _from_host(array: Any, view: np.ndarray, library: str) -> Operand:
