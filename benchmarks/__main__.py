@@ -23,6 +23,7 @@ SUITES = (
     "everyday",
     "accuracy",
     "training",
+    "objects",
     "resize_cpu",
     "dropins_cpu",
     "dropins_gpu",
@@ -33,6 +34,7 @@ SUITES = (
     "sweep_cpu",
     "sweep_gpu",
 )
+PAGES = {"everyday": "people.md", "accuracy": "people.md", "objects": "training.md"}
 
 
 def main(
@@ -50,7 +52,7 @@ def main(
             continue
         typer.echo(text + "\n")
         start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-        page = DOCS / ("people.md" if name in ("everyday", "accuracy") else "benchmarks.md")
+        page = DOCS / PAGES.get(name, "benchmarks.md")
         before, rest = page.read_text(encoding="utf-8").split(start)
         page.write_text(f"{before}{start}\n{text}\n{end}{rest.split(end)[1]}", encoding="utf-8")
 

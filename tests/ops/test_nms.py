@@ -85,3 +85,9 @@ def test_the_earlier_of_equal_scores_is_the_better(rng, count, dtype):
     images, unused = rng.choice([-300, 0, 1, 2**40], count), np.zeros((count, 4))
     order = suppress(images, unused, scores.astype(np.float64), np.zeros(count, np.int32), 1.0, True)
     assert_array_equal(order, np.lexsort((-scores, images)))
+
+
+def test_names_are_kept():
+    found = vo.Detections([[0, 0, 9, 9]] * 3, [3, 2, 1], [0, 0, 1], names=["cat", "dog"])
+    assert vo.nms(found).class_names.tolist() == ["cat", "dog"]
+    assert vo.nms(found[:0]).names == found.names

@@ -118,3 +118,9 @@ def test_models_must_share_a_block_stride(rng, people):
     other = random_model(rng, (2, 2), vo.HogSpec(block_stride=4))
     with pytest.raises(ValueError, match=r"\(4, 4\), \(8, 8\)"):
         vo.detect_windows(np.zeros((15, 7, 36), np.float32), [people, other])
+
+
+def test_windows_of_different_names_get_different_classes():
+    models = [vo.Model(np.zeros((1, 1, 36)), 1, class_names=[name]) for name in ("cat", "dog")]
+    found = vo.detect_windows(np.zeros((1, 1, 36), np.float32), models)
+    assert (found.class_ids.tolist(), found.class_names.tolist()) == ([0, 1], ["cat", "dog"])

@@ -6,7 +6,6 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
@@ -31,14 +30,6 @@ ModelNames = Annotated[
         "--model", metavar="NAME|FILE", help="A built-in model or a model file; repeat it for several. Default: people."
     ),
 ]
-
-DatasetPath = Annotated[
-    Path,
-    typer.Argument(metavar="DATASET", help="A COCO, Pascal VOC or YOLO folder, or its JSON, YAML or list file."),
-]
-Category = Annotated[str | None, typer.Option(help="The class, by name or number, where there are several.")]
-Split = Annotated[str | None, typer.Option(help="The split of a data set that has several.")]
-ImageFolder = Annotated[Path | None, typer.Option(metavar="DIR", help="The images, if not in a usual place.")]
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from visionops.ops.dispatch.arrays import Operand, operand
 from visionops.ops.dispatch.outputs import require_same_place
 from visionops.ops.dispatch.tracing import untraced
 from visionops.ops.transfer import to_host
-from visionops.structures.detections import Detections
+from visionops.structures.detections import NO_NAMES, Detections
 from visionops.support import arguments
 
 OVERLAP = 0.65
@@ -46,11 +46,12 @@ def nms(
     arrays = _read(detections)
     overlap = arguments.real(overlap, "overlap", 0, 1)
     arguments.choice(relative_to, "relative_to", ("smaller", "union"))
+    names = detections.names if isinstance(detections, Detections) else NO_NAMES
     if not arrays[1].view.size:
-        return Detections()
+        return Detections(names=names)
     kept = arrays[0].backend.nms(*(array.view for array in arrays), overlap, relative_to == "union")
     if kept is not None:
-        return Detections(*map(np.ascontiguousarray, kept[1:]))
+        return Detections(*map(np.ascontiguousarray, kept[1:]), names=names)
     if np.isnan(to_host(arrays[1].array)).any():
         raise ValueError("scores must not be NaN")
     raise ValueError("boxes_xyxy must be finite, with right >= left and bottom >= top; are they (x, y, w, h)?")

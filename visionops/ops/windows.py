@@ -11,7 +11,7 @@ from visionops.ops.dispatch.arrays import Operand, operand
 from visionops.ops.dispatch.outputs import produce
 from visionops.ops.dispatch.tracing import untraced
 from visionops.structures.detections import Detections
-from visionops.structures.heads import require_models
+from visionops.structures.heads import classes_of, require_models
 from visionops.structures.model import Model
 from visionops.support import arguments, dtypes
 from visionops.support.arguments import Pair, size_text
@@ -84,7 +84,7 @@ def detect_windows(
     lowest = float32_at_least(arguments.real(threshold, "threshold"))
     layouts = [_windows(source, model, stride) for model in group]
 
-    images, parts = [np.empty(0, np.int64)], []
+    images, parts, classes = [np.empty(0, np.int64)], [], classes_of(group)
     for model, (windows, (_, columns)) in zip(group, layouts, strict=True):
         if not (windows.count and source.view.size):
             continue
@@ -98,7 +98,7 @@ def detect_windows(
         height, width = model.window_shape
         boxes = np.stack([left, top, left + width, top + height], axis=1)
         images.append(image)
-        parts.append(Detections(boxes, margins, np.full(len(boxes), model.class_id, np.int32)))
+        parts.append(Detections(boxes, margins, classes.ids[model].repeat(len(boxes)), names=classes.names))
     image, found = np.concatenate(images), Detections.concatenate(parts)
     if len(parts) > 1:
         order = np.lexsort((found.boxes_xyxy[:, 0], found.boxes_xyxy[:, 1], image))
