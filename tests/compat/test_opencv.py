@@ -1,5 +1,7 @@
 """The drop-in, against cv2 itself where this OpenCV has HOG."""
 
+import platform
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -22,6 +24,8 @@ def path(request):
 
 @pytest.mark.parametrize("colour", [0, 1], ids=["grey", "colour"])
 def test_real_images(fast_device, cv2, people, path, colour):
+    if colour and platform.machine() in ("aarch64", "arm64"):
+        pytest.skip("OpenCV's Arm build picks other channels than its x86 build, whose numbers visionops gives")
     image = cv2.imread(str(path), colour)
     given, ours, theirs = fast_device.put(image), with_people(HOGDescriptor), with_people(cv2.HOGDescriptor)
 
