@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import visionops as vo
 from tests.helpers import shapes
-from tests.helpers.support import random_network_model
+from tests.helpers.support import random_network_model, run_python
 from visionops.cli import app
 from visionops.ops.network import network_inputs
 from visionops.training import checks
@@ -164,3 +164,15 @@ def test_pictures_of_a_rare_class_are_drawn_more_often():
     pictures = [picture for example in examples for picture in pool.pictures_of(example)]
     (source := pool.Pool(pictures, "cpu", classes=list(COLOURS))).advance(0)
     assert source.repeats.tolist() == [2] + [1] * 19
+
+
+def test_the_command_stops_openmp_spinning_before_it_loads():
+    code = """
+        import os, sys
+        os.environ.pop("OMP_WAIT_POLICY", None)
+        from visionops.cli import app
+        loaded = {"torch", "sklearn", "numba.np.ufunc.omppool"} & set(sys.modules)
+        app(["train", "no such folder"], standalone_mode=False)
+        print(os.environ["OMP_WAIT_POLICY"], *loaded)
+    """
+    assert run_python(code) == "PASSIVE"

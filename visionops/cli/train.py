@@ -1,5 +1,6 @@
 """``visionops train``."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -48,6 +49,8 @@ def train(
     quiet: common.Quiet = False,
 ) -> None:
     """Train a detector for one class or several from images and boxes."""
+    # OpenMP reads this as it loads. Its threads would otherwise spin, and on a busy machine take ten times as long.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     with common.stopping_on_errors(), common.announcing_compilation(quiet), common.showing_warnings():
         examples = read_annotations(dataset, category=categories or None, split=split, images=images)
         destinations.prepare([output], [dataset], overwrite)
