@@ -151,7 +151,7 @@ class Detector:
         """Find the objects in each of several images, as `detect` does.
 
         One array with a leading batch axis is fastest. An iterable may hold images of different sizes, all on
-        one device. On a GPU, those of a list or a tuple share a network's launches.
+        one device. On a GPU, those of a list or a tuple share launches.
         """
         if is_picture(images):
             raise TypeError("images must be an array or an iterable of images, got a single one; use detect")
@@ -160,7 +160,7 @@ class Detector:
             return self._detect(operand(images, "images"), batched=True)
         sources = _on_one_device(images)
         # An iterator may reuse its memory for the next image, so only a sequence's images can wait for each other.
-        if isinstance(images, Sequence) and all(isinstance(head, DenseNetwork) for head in self._heads):
+        if isinstance(images, Sequence):
             return self._detect_each(mixed_batches((source, photos(source, False, "image")) for source in sources))
         return [found for source in sources for found in self._detect(source, batched=False)]
 
