@@ -29,9 +29,9 @@ def contiguous(array: Array) -> Array:
     return own
 
 
-def packed(array: Array) -> contextlib.AbstractContextManager[Array]:
-    """Lend `array` in C order."""
-    return contextlib.nullcontext(contiguous(array))
+def packed(view: Array) -> contextlib.AbstractContextManager[Array]:
+    """Lend `view` in C order."""
+    return contextlib.nullcontext(contiguous(view))
 
 
 def temporary(like: Array, shape: tuple[int, ...]) -> contextlib.AbstractContextManager[Array]:

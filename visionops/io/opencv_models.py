@@ -82,6 +82,8 @@ def _parsed(text: str) -> Any:
         raise ValueError(f"it is past the limits of {MAX_CHARACTERS:,} characters and {MAX_MARKS:,} tags and keys")
     if not text.strip() or "\0" in text:
         raise ValueError("it is empty, or has zero bytes in place of text")
+    if text.startswith("<") and "</opencv_storage>" not in text:  # OpenCV 4.10 crashes on some of these
+        raise ValueError("it has no </opencv_storage>, so it is cut short or is no HOG detector")
     cv2 = opencv()
     storage = cv2.FileStorage()  # given the text, the constructor would hide the parser's error
     storage.open(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)

@@ -39,7 +39,11 @@ def test_the_back_ends_are_twins():
 
 def test_whatever_numpy_reads_is_a_host_array(image):
     class OnlyDlpack:
-        __dlpack__, __dlpack_device__ = image.__dlpack__, image.__dlpack_device__
+        def __dlpack__(self, **options):
+            return image.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return image.__dlpack_device__()
 
     unaligned = np.zeros(image.size * 2 + 1, np.uint8)[1:].view(np.uint16).reshape(image.shape)
     unaligned[:] = image.astype(np.uint16) * 257
