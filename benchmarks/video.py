@@ -50,7 +50,7 @@ def rates(device: str) -> str:
             "Decoding alone": lambda: sum(1 for _ in read_frames(VIDEO)),
             "Drawing and encoding alone": encode,
         }
-        timings = interleaved(*cases.values(), rounds=1)
+        timings = interleaved(*cases.values(), rounds=1 if device == "cpu" else 3)
         for line, found in zip(output.read_text().splitlines(), expected, strict=True):
             given = np.reshape([one["box_xyxy"] for one in json.loads(line)["detections"]], (-1, 4))
             np.testing.assert_allclose(given, found.boxes_xyxy, atol=0.006)

@@ -1,7 +1,5 @@
 """The drop-in, against cv2 itself where this OpenCV has HOG."""
 
-import platform
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import visionops as vo
 from tests.helpers import reference
-from tests.helpers.opencv import assert_same, with_people
+from tests.helpers.opencv import assert_same, need_comparable_colour, with_people
 from tests.helpers.support import BLOCK_TOLERANCE, PHOTO, SCORE_TOLERANCE, data_folder
 from visionops.compat.opencv import HOGDescriptor
 
@@ -24,8 +22,8 @@ def path(request):
 
 @pytest.mark.parametrize("colour", [0, 1], ids=["grey", "colour"])
 def test_real_images(fast_device, cv2, people, path, colour):
-    if colour and platform.machine() in ("aarch64", "arm64"):
-        pytest.skip("OpenCV's Arm build picks other channels than its x86 build, whose numbers visionops gives")
+    if colour:
+        need_comparable_colour()
     image = cv2.imread(str(path), colour)
     given, ours, theirs = fast_device.put(image), with_people(HOGDescriptor), with_people(cv2.HOGDescriptor)
 

@@ -60,7 +60,7 @@ def test_one_command_learns_classes_that_differ_in_colour(fast_device, tmp_path,
         assert result.exit_code == 0, result.stderr
         return result.stdout
 
-    run("train balls --split train --steps 150 --batch-size 4")
+    run("train balls --split train --steps 300 --batch-size 4")
     rows = run("evaluate balls --split test --model model.npz --json scores.json --plot worst.png").splitlines()[2:]
     assert [row.split()[0] for row in rows] == ["blue", "red", "Mean"]
     scores = json.loads((tmp_path / "scores.json").read_text())

@@ -17,7 +17,7 @@ from visionops.pipeline import items
 from visionops.pipeline.items import Result
 from visionops.structures.detections import Detections
 
-_BATCH_FRAMES, _BATCH_BYTES = 32, 6 << 20  # few enough for a decoder's buffers to be used again while they are cached
+_BATCH_FRAMES, _BATCH_BYTES = 32, 12 << 20  # smaller batches take the GIL from a decoder more often
 
 Results = Generator[Result, None, None]
 
