@@ -3,6 +3,7 @@
 import os
 import ssl
 from pathlib import Path
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -20,11 +21,13 @@ _NETWORK_OPTIONS = {
 }
 _UNTRUSTED = "its certificate is not trusted; name its issuer's with the stream option ca_file"
 PLAYLISTS = ("dash", "hls")
+# Before 19, which needs Python 3.12, PyAV refuses a title that is not UTF-8 unless it is told otherwise.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 def open_file(path: Path) -> InputContainer:
     """FFmpeg could take a relative path for an address, and a playlist may name addresses of its own."""
-    return av.open(os.path.abspath(path), container_options={"protocol_whitelist": "file"}, metadata_errors="replace")
+    return av.open(os.path.abspath(path), container_options={"protocol_whitelist": "file"}, **_ANY_METADATA)
 
 
 def open_stream(stream: Stream) -> InputContainer:
@@ -35,9 +38,7 @@ def open_stream(stream: Stream) -> InputContainer:
     options |= stream.options
     try:
         with log.Errors() as logged:
-            return av.open(
-                stream.url, "r", stream.device, container_options=options, metadata_errors="replace", timeout=PATIENCE
-            )
+            return av.open(stream.url, "r", stream.device, container_options=options, timeout=PATIENCE, **_ANY_METADATA)
     except av.FFmpegError as error:
         is_untrusted = any("certificate" in text for _, text in logged)
         raise ValueError(f"cannot open it: {_UNTRUSTED if is_untrusted else stream_failure(error)}") from None
