@@ -29,6 +29,17 @@ def test_it_finds_a_new_kind_of_object_in_new_images(fast_device, capsys):
     assert (model.name, set(vo.Detector(model).detect(NEW[0][0]).class_ids)) == ("cart", {3})
 
 
+def test_learning_goes_on_after_the_full_rate(fast_device, rng):
+    """A short run, or a resumed one, captures its CUDA graph while the share is the integer 1."""
+    network = TorchNetwork(architecture.architecture(), rng, fast_device.name)
+    stepper, weights = stepping.Stepper(network, 8, False), network.state()["tensors"][0]
+    images = torch.from_numpy(rng.integers(0, 256, (2, 3, mosaics.SIDE, mosaics.SIDE), np.uint8)).to(fast_device.name)
+    for share in (1, 1, 1, 1, 1, 0.5):
+        before = weights.clone()
+        stepper.step(mosaics.Samples(images, np.zeros((0, 7)), None), share, rng)
+        assert not torch.equal(weights, before)
+
+
 def test_the_kernels_agree_with_torch(fast_device, rng, photo):
     network, image = TorchNetwork(architecture.architecture(), rng), photo[None, 100:420, 400:728] / np.float32(255)
     blocks, colours = map(torch.from_numpy, network_inputs(image))

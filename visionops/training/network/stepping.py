@@ -35,7 +35,8 @@ class Stepper:
         # Only a graph needs one shape.
         rows = min(len(samples.regions) + 1, MOST_REGIONS) if device == "cpu" else self._regions
         table = on_device(_in_rows(samples.regions, rows, len(images), rng), device)
-        inputs: tuple[Any, ...] = (*network_inputs(images), table, torch.full((), share, device=device))
+        # A graph keeps the dtype that it first saw, and an integer would turn every later share into 0.
+        inputs: tuple[Any, ...] = (*network_inputs(images), table, torch.full((), float(share), device=device))
         if samples.features is not None:
             inputs += (samples.features.permute(0, 2, 3, 1),)
         self._taken += 1
