@@ -177,7 +177,7 @@ def test_info_names_the_gpu():
 
 
 @pytest.mark.parametrize(("options", "times"), [([], [1, 0]), (["--quiet"], [0, 0])])
-def test_compiling_is_announced_once_and_only_when_it_happens(folder, monkeypatch, options, times):
+def test_compiling_is_announced_once_and_only_when_it_happens(folder, monkeypatch, caplog, options, times):
     detect("street.jpg")
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(folder / "cache"))
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(folder / "cache"))
@@ -186,3 +186,4 @@ def test_compiling_is_announced_once_and_only_when_it_happens(folder, monkeypatc
         monkeypatch.setattr("visionops.cpu.network.head._find_hits._dispatcher", None)  # the quickest to compile
         said.append(detect("street.jpg", *options).stderr.count("Compiling kernels"))
     assert said == times
+    assert options or "visionops.compilation" in {record.name for record in caplog.records}

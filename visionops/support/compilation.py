@@ -19,7 +19,7 @@ from typing import Any
 
 import numba
 
-LOG = logging.getLogger(__name__)
+LOG = logging.getLogger("visionops.compilation")  # users know it by this name
 _PACKAGE = Path(__file__).parents[1]
 _SHARED = ("support", "structures", "scalar", "geometry")
 # For each folder that holds kernels, the others whose code they may compile in.
