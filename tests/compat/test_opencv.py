@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import visionops as vo
 from tests.helpers import reference
-from tests.helpers.opencv import assert_same, need_comparable_colour, with_people
-from tests.helpers.support import BLOCK_TOLERANCE, PHOTO, SCORE_TOLERANCE, data_folder
+from tests.helpers.opencv import assert_same, with_people
+from tests.helpers.support import BLOCK_TOLERANCE, PHOTO, SCORE_TOLERANCE, data_folder, need_peers_in_colour
 from visionops.compat.opencv import HOGDescriptor
 
 IMAGES = ["image_00000009_0", "road", "positive1", "positive2", "negative1", "negative2"]
@@ -23,7 +23,7 @@ def path(request):
 @pytest.mark.parametrize("colour", [0, 1], ids=["grey", "colour"])
 def test_real_images(fast_device, cv2, people, path, colour):
     if colour:
-        need_comparable_colour()
+        need_peers_in_colour()
     image = cv2.imread(str(path), colour)
     given, ours, theirs = fast_device.put(image), with_people(HOGDescriptor), with_people(cv2.HOGDescriptor)
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.helpers import reference
-from tests.helpers.opencv import COLOUR_IS_COMPARABLE, assert_same, need_comparable_colour, with_people
-from tests.helpers.support import BLOCK_TOLERANCE, PHOTO, run_python
+from tests.helpers.opencv import assert_same, with_people
+from tests.helpers.support import BLOCK_TOLERANCE, PEERS_AGREE_IN_COLOUR, PHOTO, need_peers_in_colour, run_python
 from visionops import HogSpec
 from visionops.compat import opencv
 from visionops.compat.opencv import HOGDescriptor, groupRectangles
@@ -164,7 +164,7 @@ def test_bad_locations(street, locations, error, message):
 @pytest.mark.parametrize("channels", [0, slice(3)], ids=["grey", "colour"])
 def test_gradients(device, cv2, street, extra, channels):
     if channels:
-        need_comparable_colour()
+        need_peers_in_colour()
     image = street[: 9 if device.slow else None, : 10 if device.slow else None, channels].copy()
     votes, slots = HOGDescriptor(*SIZES[:4], *extra).computeGradient(device.put(image), None, None, (3, 12), (2, 0))
     expected = cv2.HOGDescriptor(*SIZES[:4], *extra).computeGradient(image, None, None, (3, 12), (2, 0))
@@ -196,7 +196,7 @@ def test_gradients_fill_arrays_that_fit(device, street):
     ],
 )
 def test_mean_shift(fast_device, cv2, photo, options):
-    image = cv2.resize(photo[150:450, 400:750, slice(3) if COLOUR_IS_COMPARABLE else 1], None, fx=1.6, fy=1.6)
+    image = cv2.resize(photo[150:450, 400:750, slice(3) if PEERS_AGREE_IN_COLOUR else 1], None, fx=1.6, fy=1.6)
     found = with_people(HOGDescriptor).detectMultiScale(fast_device.put(image), useMeanshiftGrouping=True, **options)
     assert_same(found, with_people(cv2.HOGDescriptor).detectMultiScale(image, useMeanshiftGrouping=True, **options))
     assert bool(len(found[0])) == (options.get("groupThreshold") != 1e6)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skimage.feature import hog as theirs
 
 import visionops as vo
-from tests.helpers.support import SCORE_TOLERANCE, layouts, random_model
+from tests.helpers.support import SCORE_TOLERANCE, layouts, need_peers_in_colour, random_model
 from visionops.compat.skimage import hog
 
 TOLERANCE = 1e-6
@@ -61,8 +61,9 @@ def test_any_arguments(fast_device, data):
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
 @pytest.mark.parametrize("options", [{}, {"orientations": 8, "transform_sqrt": True}, {"pixels_per_cell": (150, 200)}])
 def test_photograph(fast_device, photo, dtype, options):
-    assert_same(fast_device, as_dtype(photo, dtype), channel_axis=-1, **options)
     assert_same(fast_device, as_dtype(photo[..., 1], dtype), **options)
+    need_peers_in_colour()
+    assert_same(fast_device, as_dtype(photo, dtype), channel_axis=-1, **options)
 
 
 @pytest.mark.generic_cpu

@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import os
+import platform
 import subprocess
 import sys
 import textwrap
@@ -24,6 +25,8 @@ DATA = Path(os.environ.get("VISIONOPS_DATA", ROOT.parent / "shared" / "data"))
 SIMULATED = os.environ["NUMBA_ENABLE_CUDASIM"] == "1"
 BLOCK_TOLERANCE = 1e-5
 SCORE_TOLERANCE = 1e-4
+# Where gradients nearly tie, OpenCV and scikit-image pick another channel on Arm. visionops picks as they do on x86.
+PEERS_AGREE_IN_COLOUR = platform.machine() not in ("aarch64", "arm64")
 REAL_DTYPES = [
     "bool",
     *(f"{kind}int{bits}" for kind in ("", "u") for bits in (8, 16, 32, 64)),
@@ -244,3 +247,8 @@ def random_network_model(rng, widths=(20, 7), classes=1, **options):
         layer(3, coarse, classes + 4, 0.3, source=6, relu=False),
     ]
     return vo.NetworkModel(Network(layers), **options)
+
+
+def need_peers_in_colour():
+    if not PEERS_AGREE_IN_COLOUR:
+        pytest.skip("the peer's Arm build picks other channels than its x86 build")
