@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,11 @@ _UNTRUSTED = "its certificate is not trusted; name its issuer's with the stream 
 PLAYLISTS = ("dash", "hls")
 # Before 19, which needs Python 3.12, PyAV refuses a title that is not UTF-8 unless it is told otherwise.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+
+# Only some protocols take these, but an address may redirect to any. A caller's own unused option is still reported.
+warnings.filterwarnings(
+    "ignore", r".* did not use these options: \{('(rtsp_flags|tls_verify|ca_file)': '[^']*'(, )?)+\}", module=__name__
+)
 
 
 def open_file(path: Path) -> InputContainer:

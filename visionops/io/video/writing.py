@@ -28,10 +28,10 @@ class VideoWriter:
         nominal = Fraction(max(rate or _USUAL_RATE, _LEAST_RATE)).limit_denominator(1001)
         self._duration = max(round(_TICKS / nominal), 1)
         stream = self._stream = self._container.add_stream("libx264", nominal, dict(_COMPACT if compact else _QUICK))
-        # Browsers need 4:2:0, which needs even sides.
-        stream.height, stream.width = (side + side % 2 for side in shape)
-        stream.pix_fmt, stream.time_base = "yuv420p", Fraction(1, _TICKS)
         codec = stream.codec_context
+        # Browsers need 4:2:0, which needs even sides.
+        codec.height, codec.width = (side + side % 2 for side in shape)
+        codec.pix_fmt, stream.time_base = "yuv420p", Fraction(1, _TICKS)
         codec.time_base, codec.thread_type = stream.time_base, "FRAME"
         codec.thread_count = min(-(-(os.cpu_count() or 1) // 2), _MOST_THREADS)  # the rest are for detection
         codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
