@@ -16,7 +16,7 @@ from visionops.scalar import borders
 
 UNLISTED = np.empty(0, np.int64)
 _MOST_ROW_BYTES = 2 << 10
-_FEW_WORDS, _MOST_JOINED = 32, 1024
+_FEW_WORDS, _TINY_PLANE, _MOST_JOINED = 32, 200, 1024
 _CONSTANT = -(2**62)
 
 
@@ -26,7 +26,9 @@ def list_rows(mapping: Mapping) -> tuple[Mapping, Array]:
     axes, unit, border = list(mapping.axes), mapping.unit, mapping.border
     length, before, source, stride = axes[0]
     run, offsets = (0, 0), np.arange(unit)
-    if stride == unit and source * unit * mapping.word >= VECTOR_BYTES:
+    # A plane's start and its borders cost more than vectors save on a few short rows.
+    is_tiny = len(axes) > 1 and length * unit <= _FEW_WORDS and length * unit * axes[1].length <= _TINY_PLANE
+    if stride == unit and source * unit * mapping.word >= VECTOR_BYTES and not is_tiny:
         if len(axes) == 1 or length * unit * mapping.word > _MOST_ROW_BYTES or (length - source) * unit > _FEW_WORDS:
             return mapping, UNLISTED
         run, offsets = (before * unit, source * unit), _offsets(axes.pop(0), border, offsets)
