@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import socket
+import ssl
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -40,7 +41,7 @@ def pan(photo):
 
 
 @contextlib.contextmanager
-def serving(parts, headers=(CHUNKED,)):
+def serving(parts, headers=(CHUNKED,), tls=None):
     """Give an address with a password, at which each request gets what `parts()` yields."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -61,9 +62,11 @@ def serving(parts, headers=(CHUNKED,)):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            yield f"http://admin:{SECRET}@127.0.0.1:{server.server_port}/door?token={SECRET}"
+            yield f"{'https' if tls else 'http'}://admin:{SECRET}@127.0.0.1:{server.server_port}/door?token={SECRET}"
         finally:
             server.shutdown()
 
@@ -199,6 +202,18 @@ def test_how_an_address_is_shown(given, shown):
     (stream,) = find_files(given).files
     assert str(stream) == shown
     assert "secret" not in repr(stream)
+
+
+def test_a_certificate_must_have_a_trusted_issuer(pan):
+    issuer, tls = pytest.importorskip("trustme").CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    issuer.issue_cert("127.0.0.1").configure_cert(tls)
+    issuer.cert_pem.write_to_path("issuer.pem")
+    write_video("a.ts", pan[:3])
+    with serving(lambda: [Path("a.ts").read_bytes()], tls=tls) as address:
+        (refused,) = vo.detect_files(address)
+        trusted = list(vo.detect_files(address, live=False, stream_options={"ca_file": "issuer.pem"}))
+    assert "certificate is not trusted" in refused.error
+    assert [result.frame for result in trusted] == [0, 1, 2]
 
 
 def test_a_servers_playlist_cannot_name_a_local_file(pan):

@@ -2,7 +2,6 @@
 
 import os
 import ssl
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +24,6 @@ PLAYLISTS = ("dash", "hls")
 # Before 19, which needs Python 3.12, PyAV refuses a title that is not UTF-8 unless it is told otherwise.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
-# Only some protocols take these, but an address may redirect to any. A caller's own unused option is still reported.
-warnings.filterwarnings(
-    "ignore", r".* did not use these options: \{('(rtsp_flags|tls_verify|ca_file)': '[^']*'(, )?)+\}", module=__name__
-)
-
 
 def open_file(path: Path) -> InputContainer:
     """FFmpeg could take a relative path for an address, and a playlist may name addresses of its own."""
@@ -40,11 +34,13 @@ def open_stream(stream: Stream) -> InputContainer:
     """Connect to a camera or a server."""
     if stream.device and not any(stream.device in names.split(",") for names in av.formats_available):
         raise ValueError(f"this machine's PyAV has no input device {stream.device}")
-    options = {} if stream.device else _NETWORK_OPTIONS | _trusted_certificates()
-    options |= stream.options
+    # PyAV warns of unused container options, and only some protocols take each of ours.
+    ours, own = {} if stream.device else _NETWORK_OPTIONS | _trusted_certificates(), dict(stream.options)
     try:
         with log.Errors() as logged:
-            return av.open(stream.url, "r", stream.device, container_options=options, timeout=PATIENCE, **_ANY_METADATA)
+            return av.open(
+                stream.url, "r", stream.device, options=ours, container_options=own, timeout=PATIENCE, **_ANY_METADATA
+            )
     except av.FFmpegError as error:
         is_untrusted = any("certificate" in text for _, text in logged)
         raise ValueError(f"cannot open it: {_UNTRUSTED if is_untrusted else stream_failure(error)}") from None
