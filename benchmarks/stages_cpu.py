@@ -36,7 +36,7 @@ def _stages(last, pixels, rule, geometry, weights, floats, integers):
         run, at = sampling.taps(y % LEVEL[0], 1080, LEVEL[0], rule.resampling), y % 8 * COLUMNS
         fill_row(pixels, 0, 1920 * 3, run, 2, columns, 3, True, True, line, after(ring, y % 3 * 3 * width))
         if last >= GRADIENT:
-            gradient.strongest_gradients(ring, y + 1, width, 3, COLUMNS, COLUMNS, gradients)
+            gradient.strongest_gradients(ring, y + 1, width, 3, COLUMNS, COLUMNS, gradients, False)
         if last >= VOTES:
             gradient.split_votes(gradients, COLUMNS, geometry, after(votes, 2 * at), after(slots, at))
         for left in range(0, COLUMNS if last >= DOWN and y % 8 == 7 else 0, 64):
