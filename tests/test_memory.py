@@ -1,6 +1,9 @@
 """On contiguous input, a primitive needs its result and a small fixed workspace. What is kept can be released."""
 
+import threading
 import tracemalloc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
@@ -9,6 +12,7 @@ import pytest
 import visionops as vo
 from tests.helpers import simulator
 from tests.helpers.support import SIMULATED, needs_gpu
+from visionops.cpu.runtime import threads
 from visionops.cuda.runtime import kernels, persistent, streams
 from visionops.cuda.runtime.streams import StreamScope
 from visionops.structures.device_memory import Pointer
@@ -57,17 +61,32 @@ def test_gpu_workspace(call, monkeypatch):
             assert sum(taken) < 8 << 20
 
 
+def test_a_task_that_never_started_keeps_no_array(monkeypatch):
+    with ThreadPoolExecutor(1) as pool, (busy := threading.Lock()):
+        pool.submit(busy.acquire)
+        monkeypatch.setattr(threads, "_python_pool", lambda: pool)
+        alive = weakref.ref(array := np.zeros(3))
+        threads.in_python_threads(2, len, array)
+        del array
+        assert alive() is None
+
+
+def traced_array_bytes():
+    arrays = tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
+    return sum(trace.size for trace in arrays.traces)
+
+
 def test_releasing_frees_the_hosts_workspace(photo):
     detector = vo.Detector(vo.load_model("people"))
     expected = detector.detect(photo)
     vo.release_memory()
     tracemalloc.start()
     assert detector.detect(photo) == expected
-    held = tracemalloc.get_traced_memory()[0]
+    held = traced_array_bytes()
     vo.release_memory()
-    left = tracemalloc.get_traced_memory()[0]
+    left = traced_array_bytes()
     tracemalloc.stop()
-    assert (held > 64 << 20, left < 200_000) == (True, True)
+    assert (held > 64 << 20, left < 20_000) == (True, True)
 
 
 @needs_gpu

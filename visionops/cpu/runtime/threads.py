@@ -135,12 +135,14 @@ def in_python_threads(workers: int, work: Callable[..., None], *args: Any) -> No
     """Call a kernel, which releases the GIL, on this thread and on those of `workers` - 1 others that start in time."""
     if workers == 1:
         return _alone(work, args)
-    others = [_python_pool().submit(_alone, work, args) for _ in range(workers - 1)]
+    lent = [args]
+    others = [_python_pool().submit(lambda: _alone(work, lent[0])) for _ in range(workers - 1)]
     try:
         _alone(work, args)
     finally:
         # Even on an interrupt, the caller must not reuse buffers that others still write.
         wait([other for other in others if not other.cancel()])
+        lent.clear()  # a cancelled task stays queued until a thread wakes, and would keep the arrays alive
 
 
 def _alone(work: Callable[..., None], args: tuple[Any, ...]) -> None:
