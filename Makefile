@@ -26,7 +26,7 @@ sanitize: .venv/installed
 		compute-sanitizer --tool $$tool --error-exitcode 1 .venv/bin/pytest -q -n 5 -m "cuda and boundscheck" || exit 1; \
 	done
 
-# It needs Debian 12 with qemu-user, and most of an hour.
+# It needs Debian 12 with qemu-user, and on two cores well over an hour, since the compiler is emulated too.
 test-arm: build/arm/python
 	build/arm/python -m pytest --numprocesses 2 -m "not slow and not cuda"
 	build/arm/python -m pytest tests/cpu/test_arm_code.py
