@@ -27,8 +27,10 @@ sanitize: .venv/installed
 	done
 
 # It needs Debian 12 with qemu-user, and on two cores well over an hour, since the compiler is emulated too.
+# The manual's examples need torch, and the repeats run in the CUDA simulator, where qemu ran out of memory.
 test-arm: build/arm/python
-	build/arm/python -m pytest --numprocesses 2 -m "not slow and not cuda"
+	build/arm/python -m pytest --numprocesses 2 -m "not slow and not cuda" \
+		--ignore tests/test_docs.py --ignore tests/ops/dispatch/test_repeats.py
 	build/arm/python -m pytest tests/cpu/test_arm_code.py
 	build/arm/python -m visionops detect examples/pedestrians.jpg --draw build/demo-arm --overwrite
 
