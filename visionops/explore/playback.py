@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from visionops.io.datasets import load_pixels
 from visionops.io.drawing import as_rgb, draw_detections
 from visionops.io.sources import require_file
-from visionops.io.video import require_pyav
+from visionops.io.video import USUAL_RATE, require_pyav
 from visionops.pipeline.items import Result
 from visionops.structures.detections import Detections
 from visionops.structures.examples import Example
@@ -21,7 +21,6 @@ from visionops.support import arguments, extras
 from visionops.support.arguments import FilePath
 
 MAX_BYTES = 32 << 20  # the video is stored in the notebook, and a browser takes long to open a larger one
-_USUAL_RATE = 25
 
 _Frames = Generator[tuple[NDArray[np.uint8], float | None], None, None]
 
@@ -52,7 +51,7 @@ def video(frames: FilePath | Iterable[Any], *, rate: float | None = None) -> Any
 def _write(path: Path, pictures: _Frames, rate: float | None) -> None:
     from visionops.io.video.writing import VideoWriter
 
-    writer, step = None, 1 / (rate or _USUAL_RATE)
+    writer, step = None, 1 / (rate or USUAL_RATE)
     position, before = -step, None
     with contextlib.ExitStack() as stack:
         for pixels, time in pictures:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from visionops.support import extras
 
+USUAL_RATE = 25  # frames a second, where nothing states another
 VIDEO_SUFFIXES = frozenset(
     f".{suffix}"
     for family in (

@@ -14,11 +14,11 @@ from visionops.io import prefetch
 from visionops.io.images import Frame
 from visionops.io.pictures import on_white
 from visionops.io.selection import EVERYTHING, Selection
+from visionops.io.video import USUAL_RATE
 from visionops.io.video.addresses import Source, Stream
 from visionops.io.video.decoding import Decoder
 from visionops.io.video.display import displayed
 
-_USUAL_RATE = 25
 _PACE, _LONGEST_PAUSE = 0.9, 1.0  # a little quicker than real time, so that a delay shrinks; and in seconds
 _MICROSECONDS = 1_000_000
 _LEAST_STEP, _RESTART = 1_000, 1_000_000  # a time that goes back by more than the second is a new clock's
@@ -83,7 +83,7 @@ def _pixels(frame: av.VideoFrame) -> NDArray[Any]:
 def _timed(decoder: Decoder) -> Iterator[tuple[av.VideoFrame, int]]:
     """Give each frame rising microseconds from the first, as its `pts` too. One with none comes at the usual rate."""
     stream, on_arrival = decoder.stream, decoder.is_timed_on_arrival
-    step = round(_MICROSECONDS / (stream.guessed_rate or _USUAL_RATE))
+    step = round(_MICROSECONDS / (stream.guessed_rate or USUAL_RATE))
     # In whole numbers, since a Fraction's product would cost a tenth of decoding a small frame.
     numerator, denominator = ((stream.time_base or Fraction(0)) * _MICROSECONDS).as_integer_ratio()
 

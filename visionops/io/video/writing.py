@@ -10,8 +10,10 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from visionops.io.video import USUAL_RATE
+
 _TICKS = 90_000  # in a second: MPEG's clock, which the usual frame rates divide
-_USUAL_RATE, _LEAST_RATE = 25, 0.1
+_LEAST_RATE = 0.1
 _MOST_THREADS = 4
 _QUICK = {"preset": "ultrafast", "qp": "23"}  # a slower preset would take longer than the detection
 _COMPACT = {"preset": "veryfast", "crf": "26"}
@@ -25,7 +27,7 @@ class VideoWriter:
         self._start: float | None = None
         self.size = 0
         self._container = av.open(os.path.abspath(path), "w", "mp4", container_options={"movflags": "faststart"})
-        nominal = Fraction(max(rate or _USUAL_RATE, _LEAST_RATE)).limit_denominator(1001)
+        nominal = Fraction(max(rate or USUAL_RATE, _LEAST_RATE)).limit_denominator(1001)
         self._duration = max(round(_TICKS / nominal), 1)
         stream = self._stream = self._container.add_stream("libx264", nominal, dict(_COMPACT if compact else _QUICK))
         codec = stream.codec_context
