@@ -122,3 +122,16 @@ def test_ctrl_c_within_the_compiler_arrives_and_harms_nothing(tmp_path):
                 print("interrupted", signal.getsignal(signal.SIGINT) is signal.default_int_handler)
     """
     assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path)) == "interrupted True\n3 5"
+
+
+@pytest.mark.parametrize("first", [0, 700])
+def test_compiling_leaves_the_garbage_collector_as_it_was(tmp_path, first):
+    script = f"""
+        import gc
+        import visionops as vo
+
+        gc.set_threshold({first}, 5)
+        vo.minmax([3, 5, 4], batch_dims=0)
+        print(*gc.get_threshold()[:2])
+    """
+    assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path)) == f"{first} 5"

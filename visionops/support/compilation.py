@@ -7,6 +7,7 @@ gets a name of its own, which covers everything that it was compiled from.
 
 import contextlib
 import functools
+import gc
 import hashlib
 import logging
 import pickle
@@ -21,6 +22,7 @@ import numba
 
 LOG = logging.getLogger("visionops.compilation")  # users know it by this name
 _PACKAGE = Path(__file__).parents[1]
+_YOUNG_OBJECTS = 200_000
 _SHARED = ("support", "structures", "scalar", "geometry")
 # For each folder that holds kernels, the others whose code they may compile in.
 COMPILED_FROM = {"cpu": _SHARED, "cuda": _SHARED, "postprocess": (*_SHARED, "cpu")}
@@ -55,6 +57,17 @@ def _interrupts_deferred() -> Iterator[None]:
             handler(*held[0])
 
 
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The compiler makes millions of objects, and Python would keep stopping to search them for cycles."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], _YOUNG_OBJECTS))  # 0 turns collection off
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 def logging_compilation(events: Any, kind: str, function: Callable[..., Any]) -> Any:
     """Return a context that logs the first of the compiler's events of this `kind`. A cached function has none."""
 
@@ -73,19 +86,21 @@ def logging_compilation(events: Any, kind: str, function: Callable[..., Any]) ->
 
 
 def _constants(value: Any) -> Any:
-    """Describe what a function closes over. A compiled function's own description would hold its address."""
-    if function := getattr(value, "py_func", value if isinstance(value, types.FunctionType) else None):
-        return function.__qualname__, [_constants(cell.cell_contents) for cell in function.__closure__ or ()]
+    """Describe what a function closes over. A function's own description would hold its address."""
+    if isinstance(value, types.FunctionType):
+        return value.__qualname__, [_constants(cell.cell_contents) for cell in value.__closure__ or ()]
     return value
 
 
 @_interrupts_deferred()
+@_collecting_seldom()
 def compile_variant(
     function: Callable[..., Any], signature: tuple[Any, ...], jit: Callable[..., Any], target: object
 ) -> Any:
     """Return a dispatcher that holds `function` for `signature` alone, from the disk cache where possible.
 
-    `target` describes whatever else the code depends on, such as the options of `jit` and the processor.
+    `target` describes whatever else the code depends on, such as the options of `jit` and the processor. The caller
+    holds the compiler's lock.
     """
     require_jit()
     constants = _constants(function)

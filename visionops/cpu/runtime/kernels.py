@@ -9,7 +9,7 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic
+from numba.extending import intrinsic, overload
 from numpy.typing import NDArray
 
 from visionops.cpu.runtime import threads
@@ -32,9 +32,13 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def helper(function: _Function) -> _Function:
-    """Compile a function for kernels to call."""
-    jit = numba.njit(pipeline_class=INNER, no_cpython_wrapper=True, forceinline=True, fastmath=False, **_OPTIONS)
-    return jit(function)
+    """Compile a function for kernels to call.
+
+    Inlining folds its constant arguments, for each of which ``njit`` would compile it again.
+    """
+    options = {"pipeline_class": INNER, "no_cpython_wrapper": True, "forceinline": True, "fastmath": False, **_OPTIONS}
+    overload(function, options, strict=False, target="cpu")(lambda *args, **keywords: function)
+    return function
 
 
 def _marker(*attributes: str) -> Any:

@@ -15,7 +15,7 @@ import numba_cuda
 from numba import cuda, from_dtype, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.cuda import libdevice
-from numba.cuda.extending import intrinsic
+from numba.cuda.extending import intrinsic, register_jitable
 from numba.cuda.np.numpy_support import carray
 
 from visionops.cuda.runtime.devices import NO_MEMORY, driver
@@ -59,8 +59,11 @@ def _require_compiler_for(card: tuple[int, int]) -> None:
 
 
 def device_function(function: Callable[..., Any]) -> Any:
-    """Compile a function for kernels to call. Inlining it keeps the local arrays that it is given in registers."""
-    return cuda.jit(function, device=True, forceinline=True)
+    """Compile a function for kernels to call. Inlining it keeps the local arrays that it is given in registers.
+
+    It also folds constant arguments, for each of which ``cuda.jit`` would compile the function again.
+    """
+    return register_jitable(forceinline=True)(function)
 
 
 # Each parameter fills one eight-byte slot.
