@@ -186,9 +186,10 @@ class _Driver:
 
 
 def replace_driver(launch):
-    from visionops.cuda.runtime import arrays, devices, graphs, holding, kernels, streams
+    from visionops.cuda.runtime import arrays, devices, graphs, holding, kernels, replay, streams
 
-    driver = devices.driver = graphs.driver = holding.driver = streams.driver = _Driver(devices.driver, launch)
+    driver = _Driver(devices.driver, launch)
+    devices.driver = graphs.driver = holding.driver = replay.driver = streams.driver = driver
     driver.cuMemAllocFromPoolAsync, driver.cuMemFreeAsync = driver.allocate, driver.free
     driver.cuMemHostAlloc, driver.cuMemsetD8Async = driver.allocate_on_host, driver.clear
     driver.cuMemcpyHtoDAsync, driver.cuMemcpyDtoHAsync, driver.cuLaunchKernel = driver.write, driver.read, driver.queue

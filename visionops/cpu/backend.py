@@ -1,7 +1,7 @@
 """What the dispatch layer calls. `visionops.cuda.backend` has the same names with the same arguments."""
 
 from visionops.cpu.const import all_whole, const, fill
-from visionops.cpu.copy import copy, packed, temporary
+from visionops.cpu.copy import copy, download, packed, temporary
 from visionops.cpu.hog.blocks import BUDGET, hog_blocks
 from visionops.cpu.hog.cell_blocks import cell_blocks
 from visionops.cpu.hog.cells import cell_histograms
@@ -31,6 +31,7 @@ __all__ = [
     "crop_outputs",
     "cut_crops",
     "detect_windows",
+    "download",
     "fhog",
     "fill",
     "hog_blocks",

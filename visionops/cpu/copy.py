@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from visionops.cpu.gather import gather
 from visionops.cpu.runtime.kernels import Array
@@ -34,6 +35,11 @@ def packed(view: Array) -> contextlib.AbstractContextManager[Array]:
     return contextlib.nullcontext(contiguous(view))
 
 
-def temporary(like: Array, shape: tuple[int, ...]) -> contextlib.AbstractContextManager[Array]:
-    """Lend a contiguous float32 array."""
-    return contextlib.nullcontext(np.empty(shape, np.float32))
+def temporary(like: Array, shape: tuple[int, ...], dtype: DTypeLike) -> contextlib.AbstractContextManager[Array]:
+    """Lend a contiguous array."""
+    return contextlib.nullcontext(np.empty(shape, dtype))
+
+
+def download(view: Array) -> Array:
+    """It is on the host already."""
+    return view

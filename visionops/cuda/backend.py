@@ -1,7 +1,7 @@
 """What the dispatch layer calls. `visionops.cpu.backend` has the same names with the same arguments."""
 
 from visionops.cuda.const import all_whole, const, fill
-from visionops.cuda.copy import copy, packed, temporary
+from visionops.cuda.copy import copy, download, packed, temporary
 from visionops.cuda.hog.blocks import BUDGET, hog_blocks
 from visionops.cuda.hog.cell_blocks import cell_blocks
 from visionops.cuda.hog.cells import cell_histograms
@@ -31,6 +31,7 @@ __all__ = [
     "crop_outputs",
     "cut_crops",
     "detect_windows",
+    "download",
     "fhog",
     "fill",
     "hog_blocks",

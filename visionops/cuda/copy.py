@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from visionops.cuda.indexing import locate, merged_axes, strided_parameters
 from visionops.cuda.runtime.devices import is_pinned
@@ -37,12 +37,11 @@ def _copy(
 def copy(source: DeviceView, target: DeviceView) -> None:
     """Copy between arrays of one shape and dtype, in any layouts, on the stream of `source`."""
     with StreamScope(source.stream) as scope:
-        scope.require_uncaptured("needs a temporary array")  # which its library would free while the graph lives
         queue_copy(scope, source, target)
 
 
 def queue_copy(scope: StreamScope, source: DeviceView, target: DeviceView) -> None:
-    """As `copy`, where neither array is a temporary one of the caller's library."""
+    """As `copy`, within a scope."""
     reads, writes = item_strides(source), item_strides(target)
     # A short last axis stays within a thread: it saves index arithmetic, and suits a transposition.
     inner = int(source.ndim > 1 and source.shape[-1] <= 64 and (writes[-1] != 1 or source.shape[-1] <= 4))
@@ -73,10 +72,10 @@ def packed(view: DeviceView) -> Iterator[DeviceView]:
 
 
 @contextlib.contextmanager
-def temporary(like: DeviceView, shape: tuple[int, ...]) -> Iterator[DeviceView]:
-    """Lend a contiguous float32 array. Unlike one of the caller's library, it is safe in a CUDA graph."""
+def temporary(like: DeviceView, shape: tuple[int, ...], dtype: DTypeLike) -> Iterator[DeviceView]:
+    """Lend a contiguous array. Unlike one of the caller's library, it is safe in a CUDA graph."""
     with StreamScope(like.stream) as scope:
-        yield contiguous_view(scope.allocate(math.prod(shape), np.float32), shape, like.stream)
+        yield contiguous_view(scope.allocate(math.prod(shape), dtype), shape, like.stream)
 
 
 def upload(scope: StreamScope, array: NDArray[Any]) -> DeviceView:

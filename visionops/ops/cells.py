@@ -3,13 +3,11 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
 
-from numpy.typing import DTypeLike
+import numpy as np
 
 from visionops.geometry.index_maps import map_axes
 from visionops.ops.dispatch.arrays import Operand
-from visionops.ops.dispatch.outputs import produce
 from visionops.ops.dispatch.views import View, reshape, restride
 from visionops.structures.cells import CellSpec
 from visionops.structures.spec import HogSpec
@@ -32,7 +30,7 @@ def cell_histograms(source: Operand, view: View, spec: CellSpec) -> Iterator[Vie
     """Lend the float32 (N, cell rows, cell columns, bins) means of (..., rows, columns, channels) `view`."""
     *leading, rows, columns, _ = view.shape
     shape = (math.prod(leading), rows // spec.shape[0], columns // spec.shape[1], spec.bins)
-    with source.backend.temporary(view, shape) as cells:
+    with source.backend.temporary(view, shape, np.float32) as cells:
         with as_batch(source, view) as images:
             source.backend.cell_histograms(images, spec, cells)
         yield cells
@@ -42,14 +40,7 @@ def cells_of(spec: HogSpec) -> CellSpec:
     return CellSpec(spec.cell_shape, spec.bins, spec.gamma)
 
 
-def cell_blocks(
-    source: Operand, view: View, spec: HogSpec, shape: tuple[int, ...], dtype: DTypeLike, out: Any = None
-) -> Any:
-    """Return the normalised blocks in `shape`, as an array of the kind of `source`."""
-    grid = spec.block_grid(view.shape[-3:-1])
-
-    def fill(target: View) -> None:
-        with cell_histograms(source, view, cells_of(spec)) as cells:
-            source.backend.cell_blocks(cells, spec, reshape(target, (cells.shape[0], *grid, spec.block_length)))
-
-    return produce(source, out, shape, dtype, fill)
+def cell_blocks(source: Operand, cells: View, spec: HogSpec, out: View) -> None:
+    """Fill contiguous `out`, of any shape, with the normalised blocks of what `cell_histograms` lends."""
+    grid = spec.block_grid((cells.shape[1] * spec.cell_shape[0], cells.shape[2] * spec.cell_shape[1]))
+    source.backend.cell_blocks(cells, spec, reshape(out, (cells.shape[0], *grid, spec.block_length)))

@@ -165,7 +165,7 @@ def _require_convertible(stored: Operand, dtype: DType) -> None:
     backend.minmax(view, 1, extremes.view)
     wide = stored.empty((2,), dtypes.carried(view.dtype))
     backend.const(extremes.view, map_axes((2,), (view.dtype.itemsize,), view.dtype.itemsize), wide.view)
-    for extreme in (cuda_module("copy").download(wide.view) if stored.on_gpu else wide.view).tolist():
+    for extreme in backend.download(wide.view).tolist():
         one_item(extreme, dtype)
     if floating and not backend.all_whole(view):
         raise ValueError(f"value must hold whole numbers for {dtype}, got fractions; round it first")
@@ -183,11 +183,11 @@ def _spread(place: Operand, value: View, strides: Shape, out: View, fresh: bool 
     elif value.dtype.kind == "c":
         backend.const(_parts(value), map_axes((*out.shape, 2), (*strides, size // 2), size // 2), _parts(out))
     else:  # the imaginary parts are padding
-        real = place.temporary(value.shape, _part(out.dtype))
-        _spread(place, value, value.strides, real.view)
-        size, strides = real.view.dtype.itemsize, _broadcast(value.shape, real.view.strides, out.shape)
-        mapping = map_axes((*out.shape, 1), (*strides, size), size, ((0, 0),) * out.ndim + ((0, 1),))
-        backend.pad(real.view, mapping, np.zeros(1, real.view.dtype), _parts(out))
+        with backend.temporary(value, value.shape, _part(out.dtype)) as real:
+            _spread(place, value, value.strides, real)
+            size, strides = real.dtype.itemsize, _broadcast(value.shape, real.strides, out.shape)
+            mapping = map_axes((*out.shape, 1), (*strides, size), size, ((0, 0),) * out.ndim + ((0, 1),))
+            backend.pad(real, mapping, np.zeros(1, real.dtype), _parts(out))
 
 
 def _parts(view: View) -> View:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from visionops.geometry import planning
-from visionops.ops.cells import cell_blocks
+from visionops.ops.cells import cell_blocks, cell_histograms, cells_of
 from visionops.ops.dispatch.arrays import Operand
 from visionops.ops.dispatch.outputs import produce
 from visionops.ops.dispatch.views import View
@@ -30,7 +30,11 @@ def _opencv_blocks(source: Operand, view: View, spec: HogSpec, shape: tuple[int,
 
 
 def _skimage_blocks(source: Operand, view: View, spec: HogSpec, shape: tuple[int, ...], out: Any) -> Any:
-    return cell_blocks(source, view, spec, shape, np.float32, out)
+    def fill(target: View) -> None:
+        with cell_histograms(source, view, cells_of(spec)) as cells:
+            cell_blocks(source, cells, spec, target)
+
+    return produce(source, out, shape, np.float32, fill)
 
 
 KINDS = {

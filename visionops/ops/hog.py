@@ -1,5 +1,6 @@
 """HOG block descriptors."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from visionops.geometry import planning
 from visionops.geometry.scan_plan import Table
-from visionops.ops.const import const
 from visionops.ops.dispatch.arrays import Operand, operand
+from visionops.ops.dispatch.outputs import produce
 from visionops.ops.dispatch.views import View, entry
 from visionops.ops.features import KINDS
 from visionops.ops.images import ChannelAxis, channels_last, require_grey_or_rgb, resolve_axis
@@ -35,12 +36,10 @@ def describe(images: Any, spec: HogSpec, channel_axis: ChannelAxis, out: Any, fl
     return kind.blocks(source, view, spec, shape, out)
 
 
-def window_blocks(source: Operand, image: View, spec: HogSpec, shape: Pair, padding: Pair, corners: Table) -> Operand:
-    """Return (N, *shape, n) blocks for the windows of a (1, rows, columns, channels) image at (top, left) `corners`."""
-    blocks = source.empty((len(corners), *shape, spec.block_length), np.float32)
-    grids = planning.grids_at_corners(image.shape[1:3], spec, shape, padding, corners, source.backend.BUDGET)
-    source.backend.hog_blocks(image, grids, 1, blocks.view)
-    return blocks
+def window_blocks(source: Operand, image: View, spec: HogSpec, padding: Pair, corners: Table, out: View) -> None:
+    """Fill `out` with a grid of blocks for each window, at (top, left) `corners` of a batch of one image."""
+    grids = planning.grids_at_corners(image.shape[1:3], spec, out.shape[1:3], padding, corners, source.backend.BUDGET)
+    source.backend.hog_blocks(image, grids, 1, out)
 
 
 def pixel_votes(
@@ -51,14 +50,15 @@ def pixel_votes(
         raise ValueError(f"bins are returned as uint8, so there may be at most 256, got {spec.bins}")
     image = entry(image, 0)
     shape = (before[0] + image.shape[0] + after[0], before[1] + image.shape[1] + after[1], 2)
-    new = source.empty if votes is None and slots is None else source.temporary
-    results = new(shape, np.float32), new(shape, np.uint8)
-    source.backend.pixel_votes(image, spec, *before, results[0].view, results[1].view)
-    return _deliver(results[0], votes), _deliver(results[1], slots)
+    made = []
+
+    def fill(own_votes: View) -> None:
+        fill_slots = functools.partial(source.backend.pixel_votes, image, spec, *before, own_votes)
+        made.append(produce(source, _fitting(slots, shape, np.uint8), shape, np.uint8, fill_slots))
+
+    return produce(source, _fitting(votes, shape, np.float32), shape, np.float32, fill), made[0]
 
 
-def _deliver(result: Operand, given: Any) -> Any:
+def _fitting(given: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     view = None if given is None else operand(given, "an output").view
-    if view is None or (view.shape, view.dtype) != (result.view.shape, result.view.dtype):
-        return result.array
-    return const(result.array, out=given)
+    return given if view is not None and (view.shape, view.dtype) == (shape, dtype) else None

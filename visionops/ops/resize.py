@@ -35,8 +35,8 @@ def _resize(source: Operand, out: Any, shape: Pair, channel_axis: ChannelAxis) -
         return produce(source, out, result, view.dtype, lambda own: source.backend.resize(view, reshape(own, resized)))
 
     def fill(target: View) -> None:
-        staged = source.empty(resized, view.dtype)
-        source.backend.resize(view, staged.view)
-        source.backend.copy(staged.view, restride(target, resized, (*target.strides[:-2], *target.strides[:-3:-1])))
+        with source.backend.temporary(view, resized, view.dtype) as staged:
+            source.backend.resize(view, staged)
+            source.backend.copy(staged, restride(target, resized, (*target.strides[:-2], *target.strides[:-3:-1])))
 
     return produce(source, out, (*resized[:-2], resized[-1], size[1]), view.dtype, fill)

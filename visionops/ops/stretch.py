@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from visionops.ops.dispatch.arrays import Operand, cuda_module, operand
+from visionops.ops.dispatch.arrays import Operand, operand
 from visionops.ops.dispatch.views import View, restride
 
 _WHITE = 65535
@@ -38,7 +38,7 @@ def _samples(source: Operand, images: View) -> NDArray[np.uint16]:
     down, across = (max(side // _SAMPLES, 1) | 1 for side in (rows, columns))  # an odd step meets both fields
     shape = (count, -(-rows // down), -(-columns // across), channels)
     grid = restride(images, shape, (strides[0], strides[1] * down, strides[2] * across, strides[3]))
-    return (cuda_module("copy").download(grid) if source.on_gpu else grid).reshape(count, -1)
+    return source.backend.download(grid).reshape(count, -1)
 
 
 def _used_range(values: NDArray[np.uint16]) -> tuple[int, int]:

@@ -82,5 +82,4 @@ def to_host(x: Any) -> NDArray[Any]:
     source = operand(x, "x")
     if source.view.dtype == BFLOAT16:
         source = operand(const(x, dtype=np.float32), "x")
-    view = source.view
-    return cuda_module("copy").download(view) if source.on_gpu else view
+    return source.backend.download(source.view)

@@ -121,7 +121,7 @@ def test_values_are_checked_on_every_call():
         vo.const(GPU.put(np.float32([1, 256])), dtype="uint8")
 
 
-def test_a_call_that_makes_an_array_of_its_own(rng):
+def test_a_call_with_a_temporary_array(rng):
     for _ in range(ENOUGH):
         x = rng.random(3, np.float32)
         assert_same_bits(GPU.get(vo.const(GPU.put(x), dtype="complex64")), x.astype(np.complex64))

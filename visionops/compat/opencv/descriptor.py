@@ -180,7 +180,9 @@ class HOGDescriptor:
     ) -> NDArray[Any]:
         scores, some = np.empty(len(corners)), max(_SEARCHED_VALUES // self.getDescriptorSize(), 1)
         for start in range(0, len(corners), some):
-            blocks = window_blocks(source, view, self._spec, self._blocks, grid.padding, corners[start : start + some])
+            own = corners[start : start + some]
+            blocks = source.empty((len(own), *self._blocks, self._spec.block_length), np.float32)
+            window_blocks(source, view, self._spec, grid.padding, own, blocks.view)
             scores[start : start + some] = to_host(score_windows(blocks.array, model)).ravel()
         return scores
 

@@ -1,5 +1,6 @@
 """Blocks put in OpenCV's order: windows along a row first, but blocks and cells down a column first."""
 
+import contextlib
 import functools
 import math
 from typing import Any, NamedTuple
@@ -32,11 +33,13 @@ def on_grid(source: Operand, view: View, spec: HogSpec, blocks: Pair, grid: Stri
     if not (grids := planned.grids):
         corners = np.indices(planned.counts).reshape(2, -1).T * grid.stride - grid.padding
         return at_corners(source, view, spec, blocks, grid.padding, corners)
-    values = source.temporary((grids[0].blocks * spec.block_length,), np.float32)
-    source.backend.hog_blocks(view, grids, 1, values.view)
-    for mapping in planned.moves:
-        values = _moved(source, values, mapping)
-    return values.array
+    with contextlib.ExitStack() as lent:
+        values = lent.enter_context(source.backend.temporary(view, (grids[0].blocks * spec.block_length,), np.float32))
+        source.backend.hog_blocks(view, grids, 1, values)
+        for mapping in planned.moves[:-1]:
+            earlier, values = values, lent.enter_context(source.backend.temporary(view, (mapping.size,), np.float32))
+            source.backend.const(earlier, mapping, values)
+        return _moved(source, values, planned.moves[-1])
 
 
 @functools.lru_cache(maxsize=64)
@@ -70,8 +73,9 @@ def _plan(size: Pair, spec: HogSpec, blocks: Pair, grid: StrideAndPadding, budge
 
 def at_corners(source: Operand, view: View, spec: HogSpec, blocks: Pair, padding: Pair, corners: Table) -> Any:
     """Return the descriptors of the windows whose (top, left) `corners` are given, end to end."""
-    made = window_blocks(source, view, spec, blocks, padding, corners)
-    return _moved(source, made, _turning(len(corners), blocks, spec)).array
+    with source.backend.temporary(view, (len(corners), *blocks, spec.block_length), np.float32) as made:
+        window_blocks(source, view, spec, padding, corners, made)
+        return _moved(source, made, _turning(len(corners), blocks, spec))
 
 
 def _cells_by_column(spec: HogSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -84,7 +88,7 @@ def _turning(count: int, grid: Pair, spec: HogSpec) -> Mapping:
     return map_axes((count, columns, rows, *shape), (rows * columns * block, block, columns * block, *within), _ITEM)
 
 
-def _moved(source: Operand, values: Operand, mapping: Mapping) -> Operand:
-    moved = source.temporary((mapping.size,), np.float32)
-    source.backend.const(values.view, mapping, moved.view)
-    return moved
+def _moved(source: Operand, values: View, mapping: Mapping) -> Any:
+    moved = source.empty((mapping.size,), np.float32)
+    source.backend.const(values, mapping, moved.view)
+    return moved.array

@@ -12,7 +12,6 @@ from visionops.ops.dispatch.arrays import operand
 from visionops.ops.dispatch.tracing import untraced
 from visionops.ops.dispatch.views import restride
 from visionops.ops.images import channels_last, resolve_axis
-from visionops.ops.transfer import to_host
 from visionops.structures.spec import HogSpec
 from visionops.support import dtypes
 
@@ -54,10 +53,10 @@ def hog(
     size = view.shape[:2]
     shape: tuple[int, ...] = (*spec.block_grid(size), *spec.cells, spec.bins)
     dtype = np.float32 if dtypes.kind(view.dtype) == "f" and view.dtype.itemsize <= 4 else np.float64
-    features = cell_blocks(source, view, spec, (math.prod(shape),) if feature_vector else shape, dtype)
-    if not np.any(visualize):
-        return features
-    with cell_histograms(source, view, cells_of(spec)) as lent:
-        cells = source.empty(lent.shape, np.float32)
-        source.backend.copy(lent, cells.view)
-    return features, const(draw_cells(to_host(cells.array)[0], spec.cell_shape, size), size, like=features)
+    features = source.empty((math.prod(shape),) if feature_vector else shape, dtype)
+    with cell_histograms(source, view, cells_of(spec)) as cells:
+        cell_blocks(source, cells, spec, features.view)
+        if not np.any(visualize):
+            return features.array
+        picture = draw_cells(source.backend.download(cells)[0], spec.cell_shape, size)
+    return features.array, const(picture, size, like=features.array)

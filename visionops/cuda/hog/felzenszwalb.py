@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from visionops.cuda.hog.gradient import squared_length
 from visionops.cuda.hog.strips import ROWS, Planes, strongest_finder
 from visionops.cuda.indexing import divide, reciprocal
 from visionops.cuda.pixels import to_pixels
 from visionops.cuda.runtime import access
-from visionops.cuda.runtime.kernels import Kernel, Ptr, blocks_for, cuda, device_function, kernel, libdevice
+from visionops.cuda.runtime.kernels import Kernel, Ptr, blocks_for, cuda, device_function, kernel
 from visionops.cuda.runtime.scalars import float32, int32, uint32
 from visionops.cuda.runtime.streams import StreamScope
 from visionops.scalar import felzenszwalb
@@ -35,11 +36,6 @@ class _Cells(NamedTuple):
     last_row: int32  # that votes
     last_column: int32
     tie_column: int32
-
-
-@device_function
-def _squared_length(dx: float32, dy: float32) -> float32:
-    return libdevice.fmul_rn(dx, dx) + libdevice.fmul_rn(dy, dy)  # unfused, as on the CPU
 
 
 @device_function
@@ -74,7 +70,7 @@ def _store_cell(totals: Any, scale: float32, out: Ptr, at: int, plane_step: int3
 
 @functools.cache
 def _cells_kernel(exact: bool) -> Kernel:
-    strongest = strongest_finder(float32, exact, _squared_length)
+    strongest = strongest_finder(float32, exact, squared_length)
 
     @kernel
     def _cells(planes: Planes, cells: _Cells, scale: float32, out: Ptr) -> None:
@@ -96,7 +92,7 @@ def _cells_kernel(exact: bool) -> Kernel:
                 strongest(planes, cuda.blockIdx.y, y, x, x < cells.tie_column, False, dx, dy)
                 for k in range(ROWS):
                     if y + k < bottom:
-                        vote = access.rough_root(_squared_length(dx[k], dy[k])) * _share(int32(y + k - top), cells.side)
+                        vote = access.rough_root(squared_length(dx[k], dy[k])) * _share(int32(y + k - top), cells.side)
                         sums[uint32(direction(dx[k], dy[k]) * _PITCH + thread)] += vote
                 y = int32(y + ROWS)
             cuda.syncthreads()

@@ -113,11 +113,16 @@ def _fill(source: Any, subtile: Subtile, x: int32, band: int32, channels: int, p
 
 
 @device_function
+def squared_length(dx: float32, dy: float32) -> float32:
+    """The products cannot be fused: rounding each, as the CPU does, decides which channel is strongest."""
+    return libdevice.fmul_rn(dx, dx) + libdevice.fmul_rn(dy, dy)
+
+
+@device_function
 def _difference(planes: Ptr, above: int) -> tuple[float32, float32, float32]:
     dx = planes[above + _COLUMNS + 1] - planes[above + _COLUMNS - 1]
     dy = planes[above + 2 * _COLUMNS] - planes[above]
-    # These products cannot be fused: rounding each, as OpenCV does, decides which channel is strongest.
-    return dx, dy, libdevice.fmul_rn(dx, dx) + libdevice.fmul_rn(dy, dy)
+    return dx, dy, squared_length(dx, dy)
 
 
 @device_function

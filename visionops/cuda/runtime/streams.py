@@ -95,14 +95,15 @@ def parameters(loaded: LoadedKernel, values: Sequence[Any]) -> int:
 @contextlib.contextmanager
 def logged_steps() -> Iterator[list[tuple[Any, ...]]]:
     """List what this thread asks of any `StreamScope` within the block: for each step a name and its arguments."""
-    _thread.log = log = list[tuple[Any, ...]]()
+    _thread.log = steps = list[tuple[Any, ...]]()
     try:
-        yield log
+        yield steps
     finally:
         _thread.log = None
 
 
-def _log(*step: Any) -> None:
+def log(*step: Any) -> None:
+    """Add a step to this thread's `logged_steps`, if it is within such a block."""
     if _thread.log is not None:
         _thread.log.append(step)
 
@@ -130,7 +131,7 @@ class StreamScope:
                 driver.cuStreamSynchronize(self.stream.handle)
                 driver.cuMemFree(allocation)
         if self._allocations and not self._persistent:  # old tables go whenever Python collects them
-            _log("free")
+            log("free")
         if self._staging:
             _idle_staging.append(self._staging)
         if self._pushed:
@@ -148,7 +149,7 @@ class StreamScope:
             self.require_uncaptured("needs workspace on a GPU without memory pools")
             allocation = checked(driver.cuMemAlloc(size))
         self._allocations.append(allocation)
-        _log("allocate", address := int(allocation), size)
+        log("allocate", address := int(allocation), size)
         return address
 
     def reserve(self, size: int) -> None:
@@ -175,18 +176,18 @@ class StreamScope:
 
     def clear_bytes(self, address: int, size: int) -> None:
         checked(driver.cuMemsetD8Async(address, 0, size, self.stream.handle))
-        _log("clear", address, size)
+        log("clear", address, size)
 
     def copy_bytes(self, source: int, target: int, size: int) -> None:
         checked(driver.cuMemcpyDtoDAsync(target, source, size, self.stream.handle))
-        _log("copy")
+        log("copy")
 
     def write(self, target: Pointer, array: NDArray[Any]) -> None:
         """Copy a contiguous host array to the device. Pageable memory may be reused as soon as this returns."""
         self.require_uncaptured("copies from the host")  # a graph would keep the address, and read it again later
         source = array.__array_interface__["data"][0]
         checked(driver.cuMemcpyHtoDAsync(target.address, source, array.nbytes, self.stream.handle))
-        _log("write")
+        log("write")
 
     def upload(self, table: NDArray[Any]) -> Pointer:
         """Put a small contiguous table in workspace, without waiting for earlier work."""
@@ -228,7 +229,7 @@ class StreamScope:
 
     def wait(self) -> None:
         """Block until the stream is idle."""
-        _log("wait")
+        log("wait")
         ending = [key for key, (stream, _) in held.copy().items() if stream == self.stream] if held else ()
         checked(driver.cuStreamSynchronize(self.stream.handle))
         for key in ending:
@@ -249,7 +250,7 @@ class StreamScope:
 
     def follow(self, other: Stream) -> None:
         """Make later work here wait for what is now queued on `other`, without blocking the host."""
-        _log("follow")
+        log("follow")
         event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         try:
             checked(driver.cuEventRecord(event, other.handle))

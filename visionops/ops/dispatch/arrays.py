@@ -23,6 +23,8 @@ from visionops.support.dtypes import BFLOAT16, DType
 _stream = functools.lru_cache(maxsize=64)(Stream)  # quicker to find than to build
 _view: Callable[[tuple[Any, ...]], DeviceView] = functools.partial(tuple.__new__, DeviceView)  # skips a Python frame
 
+Allocator = Callable[[Any], tuple[Any, int]]  # from an array to a new one of its kind, and the address of that
+
 _DLPACK_HOST = (1, 3)  # CPU, and CUDA's pinned memory
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 
@@ -58,31 +60,21 @@ class Operand:
         if self.library == "numpy":
             array = np.empty(in_order(shape, order), kind).transpose(inverse(order)) if order else np.empty(shape, kind)
             return Operand(array, array, "numpy")
-        strides = ordered_strides(shape, kind.itemsize, order)
-        if self.library == "torch":
-            if order:
-                made = self.array.new_empty_strided(shape, ordered_strides(shape, 1, order), dtype=_to_torch(kind))
-            else:
-                made = self.array.new_empty(shape, dtype=_to_torch(kind))
-            if not self.on_gpu:
-                return Operand(made, _host_view(made, kind), "torch")
-            address = made.data_ptr()
-        elif self.library == "cupy":
-            with self.array.device:
-                made = sys.modules["cupy"].empty(in_order(shape, order), kind)
-            made, address = made.transpose(inverse(order)) if order else made, made.data.ptr
-        else:
-            made = cuda_module("runtime.arrays").new_array(shape, strides, kind, self.view.stream, self.array)
-            address = made.__cuda_array_interface__["data"][0]
-        view = _view((address, shape, strides, kind, self.view.stream))
+        made, address = self.allocator(shape, kind, order)(self.array)
+        if not self.on_gpu:
+            return Operand(made, _host_view(made, kind), "torch")
+        view = _view((address, shape, ordered_strides(shape, kind.itemsize, order), kind, self.view.stream))
         return Operand(made, view, self.library)
 
-    def temporary(self, shape: tuple[int, ...], dtype: DTypeLike) -> "Operand":
-        """As `empty`, for an array that the caller never gets. Its library would free it while a CUDA graph lives."""
-        if self.on_gpu:
-            with cuda_module("runtime.streams").StreamScope(self.view.stream) as scope:
-                scope.require_uncaptured("needs a temporary array")
-        return self.empty(shape, dtype)
+    def allocator(self, shape: tuple[int, ...], dtype: DType, order: Order) -> Allocator:
+        """Return how `empty` allocates for a tensor or a device array, which serves others of its type and stream."""
+        if self.library == "torch":
+            return _tensor_allocator(self.array.__class__, self.array.device, shape, dtype, order)
+        if self.library == "cupy":
+            return functools.partial(_new_cupy, in_order(shape, order), dtype, inverse(order))
+        return functools.partial(
+            _new_numba, shape, ordered_strides(shape, dtype.itemsize, order), dtype, self.view.stream
+        )
 
     def mark_written(self) -> None:
         """Let autograd notice, if it has saved this tensor for a backward pass."""
@@ -103,6 +95,31 @@ class _Borrowed(Operand):
         # However its call ended, all of that call's work is queued by now.
         if not sys.is_finalizing():
             cuda_module("runtime.holding").hold(self.owner, self.view.stream)
+
+
+@functools.lru_cache(maxsize=256)
+def _tensor_allocator(kind: type, device: Any, shape: tuple[int, ...], dtype: DType, order: Order) -> Allocator:
+    torch, strides, named = sys.modules["torch"], ordered_strides(shape, 1, order), _to_torch(dtype)
+    new = torch.empty_strided if kind is torch.Tensor else None  # a subclass has a say in what the slower method gives
+
+    def allocate(like: Any) -> tuple[Any, int]:
+        made = (new or like.new_empty_strided)(shape, strides, dtype=named, device=device)
+        return made, made.data_ptr()
+
+    return allocate
+
+
+def _new_cupy(shape: tuple[int, ...], dtype: DType, axes: Order, like: Any) -> tuple[Any, int]:
+    with like.device:
+        made = sys.modules["cupy"].empty(shape, dtype)
+    return made.transpose(axes) if axes else made, made.data.ptr
+
+
+def _new_numba(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, stream: Stream, like: Any
+) -> tuple[Any, int]:
+    made = cuda_module("runtime.arrays").new_array(shape, strides, dtype, stream, like)
+    return made, made.__cuda_array_interface__["data"][0]
 
 
 def read_dtype(dtype: Any, name: str) -> DType:

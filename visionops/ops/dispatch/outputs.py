@@ -56,9 +56,9 @@ def produce(
     if contiguous and not may_fail and ((in_place and _same(source, target)) or not _overlap(source, view)):
         fill(view)
     else:
-        staged = source.empty(view.shape, dtype)
-        fill(staged.view)
-        source.backend.copy(staged.view, view)
+        with source.backend.temporary(view, view.shape, dtype) as staged:
+            fill(staged)
+            source.backend.copy(staged, view)
     if view is not given:
         order(view.stream, target.view.stream)
     return out

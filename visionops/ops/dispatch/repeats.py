@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from visionops.ops.dispatch.arrays import Operand, cuda_module, operand
+from visionops.ops.dispatch.arrays import Allocator, Operand, cuda_module, operand
 from visionops.ops.dispatch.views import memory_order
 from visionops.structures.device_memory import VECTOR_BYTES, DeviceView
 
@@ -16,20 +16,27 @@ _Layout = tuple[Any, ...]  # a `DeviceView` without its address
 _PLAIN = frozenset((int, str, NoneType, EllipsisType))
 
 
+class _LikeCalls:
+    """Those of one primitive, settings, and type and layout of source."""
+
+    def __init__(self, kind: type, layout: _Layout, *key: Any) -> None:
+        self.source = layout
+        # Of a new result, once a call has returned one.
+        self.result: _Layout | None = None
+        self.allocate: Allocator | None = None
+
+
+_like_calls = functools.lru_cache(maxsize=256)(_LikeCalls)
+
+
 @functools.lru_cache(maxsize=256)
-def _replay(source: _Layout, target: _Layout, skew: int, *key: Any) -> tuple[Any, int, int]:
+def _replay(calls: _LikeCalls, target: _Layout, skew: int, *key: Any) -> tuple[Any, int, int]:
     """With it come the distances from the source's address to the target's between which they share a vector.
 
     The source starts `skew` bytes into a vector.
     """
-    (low, high), (start, stop) = DeviceView(skew, *source).bounds, DeviceView(skew, *target).bounds
+    (low, high), (start, stop) = DeviceView(skew, *calls.source).bounds, DeviceView(skew, *target).bounds
     return cuda_module("runtime.replay").Replay(), (low & -VECTOR_BYTES) - stop, -(-high & -VECTOR_BYTES) - start
-
-
-@functools.lru_cache(maxsize=256)
-def _result(*key: Any) -> list[Any]:
-    """The shape, dtype and order of axes that like calls give, once one has returned."""
-    return []
 
 
 def _exact(settings: Any) -> tuple[Any, ...]:
@@ -54,33 +61,33 @@ def repeated(primitive: Callable[..., Any], source: Operand, out: Any, *settings
     """Return ``primitive(source, out, *settings)``, which is `out` or else a new array of the kind of `source`."""
     if not source.on_gpu:
         return primitive(source, out, *settings)
+    view = source.view
     try:
-        key = _exact(settings)
+        calls = _like_calls(source.array.__class__, view[1:], primitive, _exact(settings))
     except (LookupError, RecursionError):
         return primitive(source, out, *settings)
-    view, layout = source.view, source.view[1:]
     if out is not None:
         target = source if out is source.array else operand(out, "out")
-    elif known := _result(layout, primitive, key):
-        target = source.empty(*known)
+        if not (target.on_gpu and target.writable):
+            return primitive(source, out, *settings)
+        result, address, layout = out, target.view.address, target.view[1:]
+    elif calls.allocate:
+        (result, address), layout = calls.allocate(source.array), calls.result
     else:
         result = primitive(source, None, *settings)
         made = operand(result, "out").view
-        known[:] = made.shape, made.dtype, memory_order(made)
+        calls.result = made[1:]
+        calls.allocate = source.allocator(made.shape, made.dtype, memory_order(made))
         return result
 
-    if not (target.on_gpu and target.writable):
-        return primitive(source, out, *settings)
-    start, distance = view.address, target.view.address - view.address
-    places = distance % VECTOR_BYTES, not distance
-    replay, before, after = _replay(layout, target.view[1:], start % VECTOR_BYTES, primitive, key, places)
+    start, distance = view.address, address - view.address
+    replay, before, after = _replay(calls, layout, start % VECTOR_BYTES, distance % VECTOR_BYTES, not distance)
     if distance and before < distance < after:
         return primitive(source, out, *settings)
-    result = target.array if out is None else out
     if replay.recorded:
         if out is not None:
             target.mark_written()
-        replay.recorded.run(start, start + distance)
+        replay.recorded.run(start, address)
         return result
-    with replay.recording(view, target.view):
+    with replay.recording(view, DeviceView(address, *layout)):
         return primitive(source, result, *settings)
