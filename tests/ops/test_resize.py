@@ -88,7 +88,7 @@ def test_bad_sizes(source, shape, message):
 
 @pytest.mark.boundscheck
 @pytest.mark.generic_cpu
-@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float16", "float32"])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float16", "float32", "float64"])
 def test_the_quick_ways_give_the_bits_of_the_general_one(rng, monkeypatch, dtype):
     """A fifth channel rules out halving's own loop, and tables of no length rule out permutations."""
     cases = []

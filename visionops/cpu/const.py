@@ -16,7 +16,7 @@ from visionops.support import dtypes
 from visionops.support.dtypes import DType
 
 _TASK_ITEMS = 1 << 16
-_STRETCH = 2048
+_SHORT_RUN, _STRETCH, _LONGEST_STRETCH = 256, 2048, 1 << 17  # words
 
 
 def const(value: Array, mapping: Mapping, out: Array, fresh: bool = True) -> None:
@@ -26,12 +26,19 @@ def const(value: Array, mapping: Mapping, out: Array, fresh: bool = True) -> Non
     else:
         source, target = dtypes.stored(value.dtype), dtypes.stored(out.dtype)
     words = out.ravel().view(target)
-    if len(words) > 16 * _STRETCH and mapping.period < _STRETCH:
-        # A short pattern is repeated into a stretch first, and that is copied in long runs.
-        stretch = np.empty(_STRETCH - _STRETCH % mapping.period, target)
+    if length := _stretch_length(mapping):
+        stretch = np.empty(length, target)
         gather(value, source, mapping, _no_fill(target), stretch, True)
         value, source, mapping = stretch, target, _repeated(len(stretch), len(words), target.itemsize)
     gather(value, source, mapping, _no_fill(target), words, fresh)
+
+
+@functools.lru_cache(maxsize=256)
+def _stretch_length(mapping: Mapping) -> int:
+    """A pattern of short runs is first made into a stretch, which is copied in long runs. 0 means no stretch."""
+    inner, length = mapping.axes[0], max(_STRETCH // mapping.period, 1) * mapping.period
+    run = inner.length * mapping.unit if inner.stride == mapping.unit else mapping.unit
+    return length if run < _SHORT_RUN and length <= _LONGEST_STRETCH and mapping.size > 16 * length else 0
 
 
 def fill(value: Array, out: Array, fresh: bool = True) -> None:

@@ -24,6 +24,7 @@ from visionops.support.dtypes import DType
 border_run = helper(borders.border_run)
 
 _TASK_BYTES = 256 << 10
+_THREAD_BYTES = 512 << 10  # for which a thread is worth waking
 # A result this large outgrows the cache, so it is made in a small buffer and streamed out from there.
 _STREAMED_BYTES = 32 << 20
 _BATCH_BYTES = 2 << 10
@@ -52,7 +53,7 @@ def gather(x: Array, dtype: DType, mapping: Mapping, fill: Array, out: Array, fr
     words, origin = span(x, dtype)
     size, offset, listed, buffers, workers = out.nbytes, mapping.offset, UNLISTED, out, 1
     if len(out) >= _LEAST_LISTED:
-        (mapping, listed), workers = list_rows(mapping), workers_for(size // _TASK_BYTES)
+        (mapping, listed), workers = list_rows(mapping), workers_for(size // _THREAD_BYTES)
         if size >= _STREAMED_BYTES and not fresh:
             buffers = np.empty(workers * _BUFFER_PITCH // out.itemsize, out.dtype)
     args = (

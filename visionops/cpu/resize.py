@@ -9,7 +9,7 @@ from numba import prange
 
 from visionops.cpu import near_columns, sampling
 from visionops.cpu.near_columns import ROWS, blend_near, plan_near
-from visionops.cpu.runtime.access import after, item, items_to_line, load, store
+from visionops.cpu.runtime.access import after, item, item_bytes, items_to_line, load, load_like, prefetch, store
 from visionops.cpu.runtime.kernels import (
     Array,
     In,
@@ -23,7 +23,7 @@ from visionops.cpu.runtime.kernels import (
     workers_for,
 )
 from visionops.cpu.runtime.lanes import store4
-from visionops.cpu.runtime.simd import LANES, WIDE, floor, has_avx512
+from visionops.cpu.runtime.simd import LANES, WIDE, Vec, floor, has_avx512, quad_pair_sums
 from visionops.geometry.scan_plan import Sampling
 from visionops.scalar import resampling
 from visionops.support import dtypes
@@ -75,7 +75,8 @@ def resize(images: Array, out: Array) -> None:
 def _plan(count: int, source: tuple[int, int, int], target: Pair, dtype: DType) -> tuple[_Job, DType]:
     """With the job comes the dtype in which to sum."""
     (rows, columns), channels = target, source[2]
-    halves = channels <= _HALVED_CHANNELS + (dtype.itemsize == 1) and source[:2] == (2 * rows, 2 * columns)
+    suits = channels <= _HALVED_CHANNELS + (dtype.itemsize == 1) or channels == 4
+    halves = suits and source[:2] == (2 * rows, 2 * columns)
     width = 0 if halves else -(-columns // LANES) * LANES  # halving needs no tables
     task_rows = -(-_TASK_PIXELS // (ROWS * max(columns, source[1]))) * ROWS
     job = _Job(count, *source[:2], rows, columns, channels, width, task_rows, dtype.kind == "u", halves)
@@ -123,7 +124,8 @@ def _resize_rows(
             return
         for row in range(first, stop):
             if job.halves:
-                _halve(after(pixels, 2 * row * source_items), job.columns, job.channels, after(out, row * items))
+                two = after(pixels, 2 * row * source_items)
+                _halve(two, job.columns, job.channels, reals.dtype.type(0.5), after(out, row * items))
                 continue
             run = sampling.taps(row % job.rows, job.source_rows, job.rows, rule.resampling)
             image, waiting = row // job.rows * job.source_rows * source_items, row % ROWS if near.windows else 0
@@ -158,7 +160,7 @@ def _blend_columns(line: Array, columns: sampling.Columns, channels: int, result
 
 
 @helper
-def _halve(rows: Array, columns: int, channels: int, out: Array) -> None:
+def _halve(rows: Array, columns: int, channels: int, half: float, out: Array) -> None:
     """Halving needs no tables, and whole numbers need no floats. With a constant for the channels, it vectorises."""
     keep_apart()
     if channels == 1:
@@ -167,8 +169,10 @@ def _halve(rows: Array, columns: int, channels: int, out: Array) -> None:
         _halve_pixels(rows, columns, 2, out)
     elif channels == 3:
         _halve_pixels(rows, columns, 3, out)
-    else:
+    elif item_bytes(rows) == 1 or 4 * columns < WIDE:
         _halve_pixels(rows, columns, 4, out)
+    else:
+        _halve_quads(rows, columns, sampling.step_of(half), out)
 
 
 @helper
@@ -184,3 +188,16 @@ def _halve_pixels(rows: Array, columns: int, channels: int, out: Array) -> None:
             else:
                 half = type(a)(0.5)
                 store(out, x * channels + channel, half * (half * a + half * c) + half * (half * b + half * d))
+
+
+@helper
+def _halve_quads(rows: Array, columns: int, half: Vec, out: Array) -> None:
+    """With four wide channels the compiler's own vectors are slow. The last step overlaps the one before."""
+    items, rounded = 4 * columns, isinstance(item(rows, 0), np.uint16)
+    for first in range(0, items, WIDE):
+        at = min(first, items - WIDE)
+        prefetch(rows, 2 * (2 * items + at))
+        prefetch(rows, 2 * (3 * items + at))
+        down = half * load_like(rows, 2 * at, half) + half * load_like(rows, 2 * (items + at), half)
+        means = quad_pair_sums(half * down)
+        store(out, at, floor(means + 0.5) if rounded else means)

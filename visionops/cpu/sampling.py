@@ -93,7 +93,7 @@ def blend_rows(
                 total = fma(weight, real(item(pixels, origin + tap * row_items + i)), total)
             line[lead + i] = total
         return
-    head, middle, tail = _weight(real(run.head)), real(run.middle), real(run.tail)
+    head, middle, tail = step_of(real(run.head)), real(run.middle), real(run.tail)
     last = (run.length - 1) * row_items
     for start in range(0, count, _STEP):
         i = min(start, count - _STEP)  # the last step overlaps rather than read past the image
@@ -112,7 +112,7 @@ def blend_rows(
 
 
 @helper
-def _weight(value: float) -> Vec:
+def step_of(value: float) -> Vec:
     """Return a step's worth of one weight."""
     half = joined(splat(value), splat(value))
     return joined(half, half)

@@ -124,8 +124,8 @@ def _from_tensor(stored: Operand, out: Any, shape: Any, dtype: DType | None, lik
     strides = _broadcast(view.shape, view.strides, shape)
     if stored.on_gpu:
         require_same_place(template, stored, "value", "the result")
-    if view.dtype != dtype:
-        _require_convertible(stored, dtype)
+    if view.dtype != dtype and not _holds_any(dtype, view.dtype) and view.size:
+        _require_held(stored, dtype)
     if axes := _axes(template, shape):
         whole = restride(view, (1,) * (len(shape) - view.ndim) + view.shape, strides)
         view, strides = permuted(whole, axes), in_order(strides, axes)
@@ -151,23 +151,26 @@ def _from_tensor(stored: Operand, out: Any, shape: Any, dtype: DType | None, lik
     return result
 
 
-def _require_convertible(stored: Operand, dtype: DType) -> None:
-    view, backend = stored.view, stored.backend
-    names = f"{dtypes.name(view.dtype)} to {dtypes.name(dtype)}"
-    if view.dtype.kind == "c" and dtype.kind != "c":
+@functools.lru_cache(maxsize=256)
+def _holds_any(dtype: DType, source: DType) -> bool:
+    """Whether no value of `source` could be refused. A conversion that cannot be made at all raises."""
+    names = f"{dtypes.name(source)} to {dtypes.name(dtype)}"
+    if source.kind == "c" and dtype.kind != "c":
         raise TypeError(f"value would lose its imaginary part going from {names}")
-    if not (dtypes.is_real(_part(view.dtype)) and dtypes.is_real(_part(dtype))):
+    if not (dtypes.is_real(_part(source)) and dtypes.is_real(_part(dtype))):
         raise TypeError(f"value cannot be converted from {names}; convert it with NumPy first")
-    floating = dtypes.kind(view.dtype) == "f"
-    if dtype.kind not in "biu" or not view.size or (not floating and np.can_cast(view.dtype, dtype)):
-        return
+    return dtype.kind not in "biu" or (dtypes.kind(source) != "f" and np.can_cast(source, dtype))
+
+
+def _require_held(stored: Operand, dtype: DType) -> None:
+    view, backend = stored.view, stored.backend
     extremes = stored.empty((2,), view.dtype)
     backend.minmax(view, 1, extremes.view)
     wide = stored.empty((2,), dtypes.carried(view.dtype))
     backend.const(extremes.view, map_axes((2,), (view.dtype.itemsize,), view.dtype.itemsize), wide.view)
     for extreme in backend.download(wide.view).tolist():
         one_item(extreme, dtype)
-    if floating and not backend.all_whole(view):
+    if dtypes.kind(view.dtype) == "f" and not backend.all_whole(view):
         raise ValueError(f"value must hold whole numbers for {dtype}, got fractions; round it first")
 
 

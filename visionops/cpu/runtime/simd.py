@@ -203,15 +203,19 @@ def joined(typing_context: Any, a: Any, b: Any) -> Any:
     return result(a, b), lambda context, builder, signature, values: shuffle(builder, values[0], values[1], order)
 
 
-@intrinsic
-def pair_sums(typing_context: Any, vector: Any) -> Any:
-    """The sum of each two neighbouring lanes."""
+def _pair_adder(run: int) -> Any:
+    def typer(typing_context: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            orders = ([lane for lane in range(vector.lanes) if lane // run % 2 == side] for side in (0, 1))
+            return builder.fadd(*(shuffle(builder, values[0], values[0], order) for order in orders))
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        orders = (list(range(first, vector.lanes, 2)) for first in (0, 1))
-        return builder.fadd(*(shuffle(builder, values[0], values[0], order) for order in orders))
+        return Vector(vector.dtype, vector.lanes // 2)(vector), generate
 
-    return Vector(vector.dtype, vector.lanes // 2)(vector), generate
+    return intrinsic(typer)
+
+
+# The sum of each two neighbouring lanes, or of each two neighbouring runs of four.
+pair_sums, quad_pair_sums = map(_pair_adder, (1, 4))
 
 
 @intrinsic
