@@ -7,6 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from PIL import Image
 
 import visionops as vo
 from tests.helpers.support import PHOTO
@@ -237,3 +238,22 @@ ONE = [vo.Example(PHOTO, [person(0)])]
 def test_bad_input_is_named(detector, dataset, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         vo.evaluate(detector, dataset, **options)
+
+
+def test_files_give_what_their_pixels_do_in_order(fast_device, tmp_path, photo):
+    images = [photo[150 : 400 + 10 * index, 420 - 60 * index : 740] for index in range(5)]
+    files, true = (
+        [tmp_path / f"{index}.png" for index in range(5)],
+        [vo.detect_people(own).boxes_xyxy for own in images],
+    )
+    for image, file in zip(images, files, strict=True):
+        Image.fromarray(image).save(file)
+    found, expected = (
+        vo.evaluate("people", list(zip(given, true, strict=True)), device=fast_device.name, progress=False)
+        for given in (files, images)
+    )
+    assert found.to_dict() == expected.to_dict()
+    assert found.ap50 == 1
+    files[3].write_text("no picture")
+    with pytest.raises(ValueError, match=r"3\.png"):
+        vo.evaluate("people", list(zip(files, true, strict=True)), device=fast_device.name, progress=False)

@@ -30,8 +30,9 @@ def _command(device: str, *args: Any) -> None:
     subprocess.run(line, env=environment, check=True, stdout=subprocess.DEVNULL)
 
 
-def _loop(files: list[Path], device: str) -> list[vo.Detections]:
-    return [vo.detect_people(mover(device)(read_image(file))) for file in files]
+def _loop(files: list[Path], device: str, threshold: float | None = None) -> list[vo.Detections]:
+    detector, move = vo.Detector("people", threshold=threshold), mover(device)
+    return [detector.detect(move(read_image(file))) for file in files]
 
 
 def _labels(files: list[Path], found: list[vo.Detections]) -> str:
@@ -57,9 +58,8 @@ def rows(rng: np.random.Generator, device: str) -> Iterator[Row]:
             found = _loop(files, device)
             (labels := folder / "labels.json").write_text(_labels(files, found))
             args = (folder, "--output") if verb == "detect" else (labels, "--json")
-            ours, loop = interleaved(
-                partial(_command, device, verb, *args, output), partial(_loop, files, device), rounds=1
-            )
+            in_python = partial(_loop, files, device, None if verb == "detect" else 0)  # curves need every box
+            ours, loop = interleaved(partial(_command, device, verb, *args, output), in_python, rounds=1)
             result = json.loads(output.read_text())
             if verb == "detect":
                 assert [len(one["detections"]) for one in result] == list(map(len, found))

@@ -1,14 +1,45 @@
 """Images of any dtype and layout, brought to the form that the HOG kernels read."""
 
 import contextlib
+from typing import NamedTuple
 
 import numpy as np
 from numba import prange
 
-from visionops.cpu.runtime.kernels import Array, In, Out, Strided, helper, kernel, next_task, workers_for
+from visionops.cpu.gather import span
+from visionops.cpu.runs import copy_run
+from visionops.cpu.runtime.access import after, item, item_bytes, store
+from visionops.cpu.runtime.kernels import (
+    Array,
+    In,
+    Out,
+    helper,
+    keep_apart,
+    kernel,
+    next_near,
+    next_worker,
+    scratch,
+    workers_for,
+)
 from visionops.scalar import pixel_values
+from visionops.support import dtypes
 
-_RUN = 1 << 15  # items in a task
+_ROWS, _COLUMNS, _TURNED_COLUMNS = 32, 2048, 128  # of a tile
+_THREAD_ITEMS = 1 << 17  # for which a thread is worth waking
+
+
+class _Job(NamedTuple):
+    images: int
+    rows: int
+    columns: int
+    channels: int  # 1 or 3
+    origin: int
+    image_step: int  # in items
+    row_step: int
+    column_step: int
+    channel_step: int
+    scale: float
+    floating: bool
 
 
 def converted(*parts: Array) -> contextlib.AbstractContextManager[Array]:
@@ -21,77 +52,91 @@ def to_pixels(images: Array) -> Array:
     """Return (images, rows, columns, channels) as contiguous uint8, or as float32 on the scale 0..255."""
     if images.dtype == np.uint8 and images.flags.c_contiguous:
         return images
-    if images.dtype == np.float16:  # Numba has no float16 on the CPU
-        images = images.astype(np.float32, order="C")
     out = np.empty(images.shape, np.uint8 if images.dtype == np.uint8 else np.float32)
-    floating = images.dtype.kind == "f"
+    stored, floating = dtypes.stored(images.dtype), images.dtype.kind == "f"
+    values, origin = span(images, stored)
+    steps = [stride // images.itemsize for stride in images.strides]
     scale = 255.0 if floating else 255 / np.iinfo(images.dtype).max
-    invalid = np.zeros(1, np.bool_)
-    workers = workers_for(images.size // _RUN)
-    if images.flags.c_contiguous:
-        _convert_flat(workers, images.reshape(-1), scale, floating, out.reshape(-1), invalid)
-    else:
-        _convert_strided(workers, images, scale, floating, out, invalid)
+    job = _Job._make((*images.shape, origin, *steps, scale, floating))
+    workers, invalid = workers_for(images.size // _THREAD_ITEMS), np.zeros(1, np.bool_)
+    tiles = scratch(workers, _COLUMNS * images.shape[3], dtypes.carried(stored))
+    _convert(workers, values, job, tiles, invalid, out.reshape(-1))
     if invalid[0]:
         raise ValueError(pixel_values.bad_pixels_message(f"values from {np.min(images):g} to {np.max(images):g}"))
     return out
 
 
-@helper
-def _scaled(value: float, scale: float, floating: bool) -> tuple[np.float32, bool]:
-    """Return a pixel on the scale 0..255, and whether it is out of range. In float64, k/255 gives back k."""
-    valid = (value >= pixel_values.LOWEST_FLOAT_PIXEL) & (value <= pixel_values.HIGHEST_FLOAT_PIXEL)
-    scaled = np.float32(np.float64(value) * scale)
-    scaled = scaled if scaled > np.float32(0) else np.float32(0)
-    return (scaled if scaled < np.float32(255) else np.float32(255)), floating & (not valid)
-
-
 @kernel
-def _convert_flat(queue: Out, workers: int, values: In, scale: float, floating: bool, out: Out, invalid: Out) -> None:
-    """A task is a run of items."""
+def _convert(queue: Out, workers: int, values: In, job: _Job, tiles: Out, invalid: Out, out: Out) -> None:
+    """A task is a band of rows."""
     for _ in prange(workers):
-        _convert_runs(queue, values, scale, floating, out, invalid)
+        _convert_bands(queue, values, job, tiles, invalid, out)
 
 
 @helper
-def _convert_runs(queue: Array, values: Array, scale: float, floating: bool, out: Array, invalid: Array) -> None:
+def _convert_bands(queue: Array, values: Array, job: _Job, tiles: Array, invalid: Array, out: Array) -> None:
+    worker, bands, channels = next_worker(queue), max(-(-job.rows // _ROWS), 1), job.channels
+    adjacent = job.column_step == channels and (job.channel_step == 1 or channels == 1)
+    # Where a column's pixels lie closer than a row's, a narrow tile uses its cache lines up before it moves on.
+    width = job.columns if adjacent else _TURNED_COLUMNS if abs(job.row_step) < abs(job.column_step) else _COLUMNS
+    tile = tiles[worker]
     while True:
-        start = next_task(queue) * _RUN
-        if start >= len(values):
+        image, band = divmod(next_near(queue, worker, job.images * bands), bands)
+        if image >= job.images:
             return
-        source, target = values[start : start + _RUN], out[start : start + _RUN]
-        any_bad = False
-        for i in range(len(source)):
-            target[i], bad = _scaled(source[i], scale, floating)
-            any_bad |= bad
-        if any_bad:
-            invalid[0] = True
-
-
-@kernel
-def _convert_strided(
-    queue: Out, workers: int, images: Strided, scale: float, floating: bool, out: Out, invalid: Out
-) -> None:
-    """A task is a row of an image."""
-    for _ in prange(workers):
-        _convert_rows(queue, images, scale, floating, out, invalid)
-
-
-@helper
-def _convert_rows(queue: Array, images: Array, scale: float, floating: bool, out: Array, invalid: Array) -> None:
-    count, rows, columns, channels = images.shape
-    while True:
-        image, row = divmod(next_task(queue), rows)
-        if image >= count:
-            return
-        source, target = images[image, row], out[image, row]
-        any_bad = False
-        for channel in range(channels):
-            for x in range(columns):
-                if out.itemsize == 1:
-                    target[x, channel] = source[x, channel]
+        for x in range(0, job.columns, width):
+            count = min(width, job.columns - x)
+            for y in range(band * _ROWS, min((band + 1) * _ROWS, job.rows)):
+                start = job.origin + image * job.image_step + y * job.row_step + x * job.column_step
+                target = after(out, ((image * job.rows + y) * job.columns + x) * channels)
+                if adjacent:
+                    valid = _scale(after(values, start), count * channels, job, target)
                 else:
-                    target[x, channel], bad = _scaled(source[x, channel], scale, floating)
-                    any_bad |= bad
-        if any_bad:
-            invalid[0] = True
+                    _pack(values, start, count, job, tile)
+                    valid = _scale(tile, count * channels, job, target)
+                if not valid:
+                    invalid[0] = True
+
+
+@helper
+def _pack(values: Array, start: int, count: int, job: _Job, out: Array) -> None:
+    """Put `count` pixels side by side. With constants for the usual steps, the loop vectorises."""
+    keep_apart()
+    if job.channels == 1:
+        for x in range(count):
+            store(out, x, item(values, start + x * job.column_step))
+    elif job.column_step == 1:
+        _pack_colours(values, start, count, 1, job.channel_step, out)
+    elif job.column_step == 3 and job.channel_step == -1:
+        _pack_colours(values, start, count, 3, -1, out)
+    elif job.column_step == 4 and job.channel_step == 1:
+        _pack_colours(values, start, count, 4, 1, out)
+    else:
+        _pack_colours(values, start, count, job.column_step, job.channel_step, out)
+
+
+@helper
+def _pack_colours(values: Array, start: int, count: int, step: int, skip: int, out: Array) -> None:
+    for x in range(count):
+        at = start + x * step
+        first, second, third = item(values, at), item(values, at + skip), item(values, at + 2 * skip)
+        store(out, 3 * x, first)
+        store(out, 3 * x + 1, second)
+        store(out, 3 * x + 2, third)
+
+
+@helper
+def _scale(values: Array, count: int, job: _Job, out: Array) -> bool:
+    """Write values on the scale 0..255, and return whether all are in range. In float64, k/255 gives back k."""
+    keep_apart()
+    if item_bytes(out) == 1:
+        copy_run(values, 0, out, 0, count)
+        return True
+    valid = True
+    for i in range(count):
+        value = item(values, i)
+        valid &= (value >= pixel_values.LOWEST_FLOAT_PIXEL) & (value <= pixel_values.HIGHEST_FLOAT_PIXEL)
+        scaled = np.float32(np.float64(value) * job.scale)
+        scaled = scaled if scaled > np.float32(0) else np.float32(0)
+        store(out, i, scaled if scaled < np.float32(255) else np.float32(255))
+    return valid or not job.floating

@@ -1,18 +1,21 @@
 """Scoring a detector against true boxes."""
 
+import contextlib
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
+from visionops.detection import streaming
 from visionops.detection.detector import Detector
 from visionops.detection.model_files import as_detector
 from visionops.evaluation.matching import require_boxes
 from visionops.evaluation.results import Evaluation
 from visionops.evaluation.scoring import lowest_threshold, score
+from visionops.io import prefetch
 from visionops.io.datasets import Dataset, load_examples, load_pixels, mover
 from visionops.io.progress import Progress
 from visionops.structures.classes import distinct, folded
@@ -82,9 +85,26 @@ def evaluate(
         for model, threshold in zip(detector.models, detector.thresholds, strict=True):
             thresholds |= {kind: min(thresholds.get(kind, 1), threshold) for kind in classes.ids[model].tolist()}
         paired = _paired(examples, [classes.names.get(kind, kind) for kind in classes.every])
-        move, eager = mover(device), detector.with_threshold(lowest_threshold(detector.models))
-        found = (eager.detect(move(load_pixels(example))) for example in shown.over(examples, "Evaluating"))
-        return score(found, *paired, thresholds=thresholds, **rules)
+        eager = detector.with_threshold(lowest_threshold(detector.models))
+        with contextlib.closing(_detected(eager, examples, device)) as scanned:
+            found = (own for _, own in zip(shown.over(examples, "Evaluating"), scanned, strict=True))
+            return score(found, *paired, thresholds=thresholds, **rules)
+
+
+def _detected(detector: Detector, examples: list[Example], device: str) -> Generator[Detections, None, None]:
+    """Yield each example's detections. Only files go to other threads, since an array may belong to a stream."""
+    move = mover(device)
+
+    def scan(example: Example) -> Detections:
+        return detector.detect(move(load_pixels(example)))
+
+    if not all(isinstance(example.image, str | os.PathLike) for example in examples):
+        yield from map(scan, examples)
+    elif device == "cpu":
+        yield from streaming.on_workers(scan, (example for example in examples), device, len(examples))
+    else:
+        with contextlib.closing(prefetch.mapped(load_pixels, examples, streaming.MOST_WORKERS)) as images:
+            yield from (detector.detect(move(image)) for image in images)
 
 
 def _paired(examples: list[Example], known: Sequence[str | int]) -> tuple[list[Example], tuple[str, ...]]:

@@ -34,7 +34,7 @@ def softmax(x: DeviceView, shape: tuple[int, int, int], log: bool, out: DeviceVi
             _short_lines(scope, source, target, outer, length, inner, log)
         elif inner > 1:
             _long_columns(scope, source, target, outer, length, inner, log)
-        elif length <= held.MOST_GROUP * min(held.MOST_HELD, 8 * VECTOR_BYTES // dtype.itemsize):
+        elif length <= held.MOST_GROUP * held.MOST_HELD:
             _rows(scope, source, target, outer, length, log)
         else:
             _long_rows(scope, source, target, outer, length, log)
@@ -58,7 +58,9 @@ def _short_lines(scope: StreamScope, x: Pointer, out: Pointer, outer: int, lengt
 def _rows(scope: StreamScope, x: Pointer, out: Pointer, rows: int, length: int, log: bool) -> None:
     per_vector = VECTOR_BYTES // x.dtype.itemsize
     vectors = length // per_vector
-    each = fitting_group(blocks_for(vectors, _LEAST_GROUP), 1, min(held.MOST_HELD // per_vector, 8))
+    # A thread holds more than eight vectors, and so crowds others out of the registers, only where the row needs it.
+    most = min(held.MOST_HELD // per_vector, 8 if vectors <= 8 * held.MOST_GROUP else 16)
+    each = fitting_group(blocks_for(vectors, _LEAST_GROUP), 1, most)
     group = blocks_for(vectors, each)
     group = fitting_group(group, _LEAST_GROUP, WARP) if group <= WARP else blocks_for(group, WARP) * WARP
     together = max(held.THREADS // group, 1)

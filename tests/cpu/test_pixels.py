@@ -1,0 +1,44 @@
+"""Pixels of any dtype and layout become what their contiguous copy does, and that is the scale 0..255."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from tests.helpers.support import layouts
+from visionops.cpu import pixels
+
+WHITES = {"uint8": 255, "uint16": 65535, "float16": 1, "float32": 1, "float64": 1}
+# Either side of a tile's rows, of its columns, and of its columns in a turned image.
+SHAPES = [(2, 1, 1), (2, 33, 129), (1, 32, 128), (1, 2, 2049), (1, 65, 3)]
+
+
+def usual_views(images):
+    yield images
+    yield from layouts(images)
+    yield np.pad(images, ((0, 0), (1, 1), (2, 1), (0, 0)))[:, 1:-1, 2:-1]
+    yield images[..., ::-1].copy()[..., ::-1]
+    yield np.pad(images, ((0, 0), (0, 0), (0, 0), (0, 1)))[..., :-1]
+    for order in ((0, 3, 1, 2), (0, 2, 1, 3)):
+        yield images.transpose(order).copy().transpose(np.argsort(order))
+
+
+@pytest.mark.boundscheck
+@pytest.mark.parametrize("dtype", WHITES)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_every_layout(rng, dtype, channels):
+    for shape in SHAPES:
+        images = (rng.random((*shape, channels)) * WHITES[dtype]).astype(dtype)
+        expected = (images.astype(np.float64) * (255 / WHITES[dtype])).astype(np.float32)
+        for view in usual_views(images):
+            assert_array_equal(pixels.to_pixels(view), expected)
+        repeated = np.broadcast_to(images[:, :1, :, :1], images.shape)
+        assert_array_equal(pixels.to_pixels(repeated), np.broadcast_to(expected[:, :1, :, :1], images.shape))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_bad_pixel_is_found_in_every_layout(rng, dtype):
+    images = rng.random((2, 33, 129, 3)).astype(dtype)
+    images[-1, -1, -1, -1] = np.nan
+    for view in usual_views(images):
+        with pytest.raises(ValueError, match="must be finite"):
+            pixels.to_pixels(view)
