@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from visionops.cpu.copy import contiguous
 from visionops.ops.const import const
 from visionops.ops.dispatch.arrays import Operand, cuda_module, operand, require_numbers
 from visionops.ops.dispatch.tracing import untraced
@@ -41,7 +42,7 @@ def to_device(x: Any, *, like: Any = None) -> Any:
     result = template.empty(source.view.shape, source.view.dtype)
     if result.view.size:
         with cuda_module("runtime.streams").StreamScope(result.view.stream) as scope:
-            scope.write(result.view.pointer, np.ascontiguousarray(source.view))
+            scope.write(result.view.pointer, contiguous(source.view))
             scope.wait()  # from pinned memory the copy would still be running when the caller reuses `x`
     return result.array
 

@@ -54,6 +54,14 @@ def test_a_compiled_function_gives_the_right_values(x):
         assert torch.equal(compiled(given), function(given))
 
 
+def test_the_compiler_stays_out_even_where_it_skips_the_public_function(x):
+    skipped = torch.compiler.disable(vo.softmax, recursive=False)
+    graphs = []
+    compiled = torch.compile(lambda x: skipped(x + 1), backend=lambda graph, inputs: graphs.append(graph) or graph)
+    assert torch.equal(compiled(x), vo.softmax(x + 1))
+    assert len(graphs) == 1
+
+
 def test_a_gradient_that_is_not_being_recorded(x):
     weight = x.clone().requires_grad_()
     for off in (torch.no_grad, torch.inference_mode):

@@ -175,7 +175,7 @@ def operand(array: Any, name: str) -> Operand:
 def _reader(kind: Any) -> Callable[[Any, str], Operand]:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and issubclass(kind, torch.Tensor):
-        return functools.partial(_from_torch, torch)
+        return functools.partial(_from_torch, torch, torch.version.cuda and tracing.torch_stream_finder(torch))
     if torch and issubclass(kind, torch.fx.Proxy):
         raise RuntimeError(tracing.UNTRACEABLE)
     if cupy and issubclass(kind, cupy.ndarray):
@@ -231,7 +231,8 @@ def _from_host(array: Any, view: np.ndarray, library: str) -> Operand:
     return Operand(array, view.astype(view.dtype.newbyteorder("=")), library, writable=False)
 
 
-def _from_torch(torch: Any, tensor: Any, name: str) -> Operand:
+def _from_torch(torch: Any, stream_of: Any, tensor: Any, name: str) -> Operand:
+    """`stream_of` is None in a build of torch that is not for CUDA."""
     tracing.refuse_recorded(torch, tensor, name)
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, got a nested one or layout {tensor.layout}")
@@ -240,10 +241,9 @@ def _from_torch(torch: Any, tensor: Any, name: str) -> Operand:
     lazy = tensor.is_neg() or (kind.is_complex and tensor.is_conj())
     if lazy:
         tensor = tensor.resolve_neg().resolve_conj()
-    if tensor.is_cuda and torch.version.cuda:
+    if stream_of and tensor.is_cuda:
         device = tensor.get_device()
-        handle = tracing.torch_stream_finder(torch)(device)
-        layout = _torch_layout(tensor.shape, tensor.stride(), kind, device, handle, name)
+        layout = _torch_layout(tensor.shape, tensor.stride(), kind, device, stream_of(device), name)
         return Operand(tensor, _view((tensor.data_ptr(), *layout)), "torch", not lazy)
     if not tensor.is_cpu:
         raise TypeError(f"{name} must be on the host or a CUDA GPU, got a tensor on {tensor.device}")

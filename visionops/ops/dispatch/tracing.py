@@ -16,16 +16,24 @@ _Result = TypeVar("_Result")
 
 def untraced(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """Make ``torch.compile`` run a public function as it is, between two graphs, rather than trace into Numba."""
-    hidden = None
+    hidden: Any = None
+    is_traced: Any = None
+    frame_hook: Any = None
 
     @functools.wraps(function)
     def call(*args: _Parameters.args, **options: _Parameters.kwargs) -> _Result:
-        nonlocal hidden
+        nonlocal hidden, is_traced, frame_hook
         if "torch._dynamo" not in sys.modules:
             return function(*args, **options)
         if hidden is None:
-            hidden = sys.modules["torch"].compiler.disable(function)
-        return hidden(*args, **options)
+            torch = sys.modules["torch"]
+            is_traced = torch.compiler.is_dynamo_compiling
+            frame_hook = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", object)
+            hidden = torch.compiler.disable(function)
+        # Hiding costs about as much as a launch, and torchvision or an optimiser is enough to import the compiler.
+        if is_traced() or frame_hook() is not None:
+            return hidden(*args, **options)
+        return function(*args, **options)
 
     return call
 
@@ -57,6 +65,8 @@ def torch_stream_finder(torch: Any) -> Callable[[int], int]:
 
 def refuse_outside_capture(name: str, library: str, stream: Stream) -> None:
     """Work on another stream than the one being captured would run at once, and be missing from the graph."""
+    if library == "torch" and "cupy" not in sys.modules:
+        return
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     handles = [cupy.cuda.get_current_stream(stream.device).ptr] if cupy and library != "cupy" else []
     if torch and library != "torch" and torch.cuda.is_initialized():
