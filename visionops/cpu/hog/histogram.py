@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from visionops.cpu.runtime.access import after, item, load, load_wide, loader, store
-from visionops.cpu.runtime.kernels import Array, helper, keep_apart
+from visionops.cpu.runtime.kernels import Array, helper, keep_apart, keep_plain
 from visionops.cpu.runtime.lanes import load4, store4
 from visionops.cpu.runtime.simd import LANES, WIDE, Vec, filled, fma, has_avx512, minimum, splat, splat_halves, sqrt
 from visionops.scalar import norms, orientation
@@ -203,9 +203,7 @@ def normalise(partial: Array, start: int, geometry: BlockGeometry) -> None:
 def write_blocks(partial: Array, start: int, length: int, blocks: int, out: Array, at: int) -> None:
     """Store the first `blocks` of eight blocks one after another, from item `at` on."""
     if blocks < LANES or length < 4:
-        for block in range(blocks):
-            for value in range(length):
-                out[at + block * length + value] = item(partial, start + value * LANES + block)
+        _write_singly(after(partial, start), length, blocks, after(out, at))
         return
     for first in range(0, length, 4):
         value = min(first, length - 4)
@@ -213,3 +211,11 @@ def write_blocks(partial: Array, start: int, length: int, blocks: int, out: Arra
         a, b = load(partial, i), load(partial, i + LANES)
         c, d = load(partial, i + 2 * LANES), load(partial, i + 3 * LANES)
         store4(out, at + value, length, (a, b, c, d))
+
+
+@helper
+def _write_singly(partial: Array, length: int, blocks: int, out: Array) -> None:
+    keep_plain()  # the compiler's gathers and scatters are slower
+    for block in range(blocks):
+        for value in range(length):
+            store(out, block * length + value, item(partial, value * LANES + block))
