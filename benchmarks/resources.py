@@ -15,7 +15,7 @@ import visionops as vo
 from benchmarks.frames import frame
 image = frame(4320, 7680).astype("{dtype}", copy=False)
 if image.dtype.kind == "f":
-    image /= 255
+    image /= 256  # not the values of bytes, which would take less
 assert len(vo.detect_people(image)) > 100
 """
 

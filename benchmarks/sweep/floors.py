@@ -51,7 +51,10 @@ def trials(torch: Any, rng: np.random.Generator, device: str) -> Iterator[Trial]
     for name, call in 4 * list(_calls().items()):
         pixels, dtype = random_size(rng, LEAST_ITEMS, 4e6), str(rng.choice(list(_WHITES)))
         photo = frame(*_shaped(pixels, math.exp(rng.uniform(-2, 2))))
-        image, layout = laid_out(rng, torch.from_numpy((photo * (_WHITES[dtype] / 255)).astype(dtype)).to(device))
+        dimmed = dtype != "uint8" and rng.random() < 0.5  # so that its values are no longer those of bytes
+        values = (photo * (0.99 if dimmed else 1.0) * _WHITES[dtype] / 255).astype(dtype)
+        image, layout = laid_out(rng, torch.from_numpy(values).to(device))
         plain, dense = torch.from_numpy(frame(*_shaped(pixels, 4 / 3))).to(device), image.contiguous()
         floor = partial(_with_a_copy, call, given(plain), dense, torch.empty_like(dense))
-        yield Trial(f"{name} {photo.shape}, {dtype}, {layout}", partial(call, given(image)), {"floor": floor})
+        label = f"{name} {photo.shape}, {dtype}{', dimmed' * dimmed}, {layout}"
+        yield Trial(label, partial(call, given(image)), {"floor": floor})

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import visionops as vo
 from tests.helpers.support import layouts
 from visionops.cpu import pixels
 
@@ -42,3 +43,30 @@ def test_a_bad_pixel_is_found_in_every_layout(rng, dtype):
     for view in usual_views(images):
         with pytest.raises(ValueError, match="must be finite"):
             pixels.to_pixels(view)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "float32", "float64"])
+def test_what_was_bytes_is_bytes_again_unless_one_value_lies_between(rng, dtype):
+    original = rng.integers(0, 256, (2, 70, 1000, 3), np.uint8)
+    images = original.astype(dtype) * 257 if dtype == "uint16" else original.astype(dtype) / 255
+    assert_array_equal(pixels.to_pixels(images), original, strict=True)
+    images[-1, -1, -1, -1] = 1 if dtype == "uint16" else 0.5
+    found = pixels.to_pixels(images)
+    assert_array_equal(found.ravel()[:-1], original.ravel()[:-1])
+    assert found[-1, -1, -1, -1] == np.float32(1 / 257 if dtype == "uint16" else 127.5)
+
+
+@pytest.mark.parametrize("model", ["people", "people-inria"])
+def test_bytes_and_floats_give_the_same_detections(photo, monkeypatch, model):
+    """Which of them an image becomes depends on the others in its batch."""
+
+    def results():
+        found = vo.Detector(model, threshold=0.05).detect(photo)
+        return found.boxes_xyxy, found.scores, vo.fhog(photo, channel_axis=-1), vo.hog(photo, channel_axis=-1)
+
+    expected = results()
+    monkeypatch.setattr("visionops.ops.pixels._is_ready", lambda view: False)
+    for module in ("pixels", "hog.blocks", "hog.felzenszwalb"):
+        monkeypatch.setattr(f"visionops.cpu.{module}.to_pixels", lambda images: images.astype(np.float32, order="C"))
+    for found, same in zip(results(), expected, strict=True):
+        assert_array_equal(found, same)

@@ -49,32 +49,36 @@ def converted(*parts: Array) -> contextlib.AbstractContextManager[Array]:
 
 
 def to_pixels(images: Array) -> Array:
-    """Return (images, rows, columns, channels) as contiguous uint8, or as float32 on the scale 0..255."""
+    """Return (images, rows, columns, channels) on the scale 0..255, as contiguous uint8 or else float32.
+
+    Most float images were bytes once. As bytes they give the same results, and a level reads a quarter as much.
+    """
     if images.dtype == np.uint8 and images.flags.c_contiguous:
         return images
-    out = np.empty(images.shape, np.uint8 if images.dtype == np.uint8 else np.float32)
     stored, floating = dtypes.stored(images.dtype), images.dtype.kind == "f"
     values, origin = span(images, stored)
     steps = [stride // images.itemsize for stride in images.strides]
     scale = 255.0 if floating else 255 / np.iinfo(images.dtype).max
     job = _Job._make((*images.shape, origin, *steps, scale, floating))
-    workers, invalid = workers_for(images.size // _THREAD_ITEMS), np.zeros(1, np.bool_)
-    tiles = scratch(workers, _COLUMNS * images.shape[3], dtypes.carried(stored))
-    _convert(workers, values, job, tiles, invalid, out.reshape(-1))
-    if invalid[0]:
-        raise ValueError(pixel_values.bad_pixels_message(f"values from {np.min(images):g} to {np.max(images):g}"))
-    return out
+    workers = workers_for(images.size // _THREAD_ITEMS)
+    tiles = scratch(workers, _COLUMNS * images.shape[3], stored)
+    for dtype in (np.uint8, np.float32):
+        out, failed = np.empty(images.shape, dtype), np.zeros(1, np.bool_)
+        _convert(workers, values, job, tiles, failed, out.reshape(-1))
+        if not failed[0]:
+            return out
+    raise ValueError(pixel_values.bad_pixels_message(f"values from {np.min(images):g} to {np.max(images):g}"))
 
 
 @kernel
-def _convert(queue: Out, workers: int, values: In, job: _Job, tiles: Out, invalid: Out, out: Out) -> None:
+def _convert(queue: Out, workers: int, values: In, job: _Job, tiles: Out, failed: Out, out: Out) -> None:
     """A task is a band of rows."""
     for _ in prange(workers):
-        _convert_bands(queue, values, job, tiles, invalid, out)
+        _convert_bands(queue, values, job, tiles, failed, out)
 
 
 @helper
-def _convert_bands(queue: Array, values: Array, job: _Job, tiles: Array, invalid: Array, out: Array) -> None:
+def _convert_bands(queue: Array, values: Array, job: _Job, tiles: Array, failed: Array, out: Array) -> None:
     worker, bands, channels = next_worker(queue), max(-(-job.rows // _ROWS), 1), job.channels
     adjacent = job.column_step == channels and (job.channel_step == 1 or channels == 1)
     # Where a column's pixels lie closer than a row's, a narrow tile uses its cache lines up before it moves on.
@@ -82,7 +86,7 @@ def _convert_bands(queue: Array, values: Array, job: _Job, tiles: Array, invalid
     tile = tiles[worker]
     while True:
         image, band = divmod(next_near(queue, worker, job.images * bands), bands)
-        if image >= job.images:
+        if image >= job.images or failed[0]:
             return
         for x in range(0, job.columns, width):
             count = min(width, job.columns - x)
@@ -95,7 +99,8 @@ def _convert_bands(queue: Array, values: Array, job: _Job, tiles: Array, invalid
                     _pack(values, start, count, job, tile)
                     valid = _scale(tile, count * channels, job, target)
                 if not valid:
-                    invalid[0] = True
+                    failed[0] = True
+                    return
 
 
 @helper
@@ -127,16 +132,18 @@ def _pack_colours(values: Array, start: int, count: int, step: int, skip: int, o
 
 @helper
 def _scale(values: Array, count: int, job: _Job, out: Array) -> bool:
-    """Write values on the scale 0..255, and return whether all are in range. In float64, k/255 gives back k."""
+    """Write values on the scale 0..255, and return whether all are in range and `out` holds them exactly."""
     keep_apart()
-    if item_bytes(out) == 1:
+    if item_bytes(values) == 1:
         copy_run(values, 0, out, 0, count)
         return True
-    valid = True
+    in_range = whole = True
     for i in range(count):
         value = item(values, i)
-        valid &= (value >= pixel_values.LOWEST_FLOAT_PIXEL) & (value <= pixel_values.HIGHEST_FLOAT_PIXEL)
-        scaled = np.float32(np.float64(value) * job.scale)
+        in_range &= (value >= pixel_values.LOWEST_FLOAT_PIXEL) & (value <= pixel_values.HIGHEST_FLOAT_PIXEL)
+        scaled = np.float32(np.float64(value) * job.scale)  # in float64, k/255 gives back k
         scaled = scaled if scaled > np.float32(0) else np.float32(0)
-        store(out, i, scaled if scaled < np.float32(255) else np.float32(255))
-    return valid or not job.floating
+        scaled = scaled if scaled < np.float32(255) else np.float32(255)
+        whole &= np.floor(scaled) == scaled
+        store(out, i, scaled)
+    return (in_range or not job.floating) and (whole or item_bytes(out) > 1)
