@@ -30,10 +30,11 @@ def _inputs(torch: Any) -> str:
         image = torch.from_numpy(frame(*size)).cuda()
         planes = image.permute(2, 0, 1).contiguous()
         others = planes, image / 255, planes / 255, (image / 255).half(), torch.cat([image, image[..., :1]], 2)
+        others += (torch.from_numpy(frame(*size).astype(np.uint16) * 16).cuda(), image.double() / 255)
         assert all(abs(len(vo.detect_people(own)) - len(vo.detect_people(image))) <= 2 for own in others)
         usual, *rest = interleaved(*(partial(vo.detect_people, own) for own in (image, *others)), rounds=101)
         rows.append((name, usual, *(f"{own.median / usual.median - 1:+.0%}" for own in rest)))
-    names = "Channels first", "float32", "float32, channels first", "float16", "RGBA"
+    names = "Channels first", "float32", "float32, channels first", "float16", "RGBA", "12 bits in uint16", "float64"
     return table(("`detect_people`", "uint8, ms", *names), rows)
 
 

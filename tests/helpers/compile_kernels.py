@@ -44,8 +44,6 @@ def launches(capability):
         )
     vo.nms((simulator.Array((3, 4), "float32"), simulator.Array((3,), "float32")))
     vo.resize(simulator.Array((1, 5000), "uint8"), (1, 1))
-    deep = operand(simulator.Array((1, 8, 8, 1), "uint16"), "images").view
-    cuda_module("stretch").stretch(deep, *np.ones((2, 1), np.float32), deep)
     for dtype in ("bool", "int16", "float16", "float32", "float64"):
         array = simulator.Array((2, 3), dtype)
         vo.minmax(array, batch_dims=0)
@@ -56,7 +54,17 @@ def launches(capability):
         vo.const(array, (2, 2, 3))
     cuda_module("const").all_whole(operand(array, "array").view)
     for dtype in ("float16", "float32", "float64"):
-        for length, inner in ((10, 1), (21, 64), (40, 1), (1000, 1), (8000, 1), (16000, 1), (10**5, 1), (1000, 2)):
+        for length, inner in (
+            (10, 1),
+            (21, 64),
+            (40, 1),
+            (1000, 1),
+            (8000, 1),
+            (16000, 1),
+            (32000, 1),
+            (10**5, 1),
+            (1000, 2),
+        ):
             vo.softmax(simulator.Array((length, inner), dtype), 0)
     for dtype in ("uint8", "float32", "float64"):
         vo.hog(simulator.Array((24, 24), dtype), vo.HogSpec.from_skimage())

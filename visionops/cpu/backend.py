@@ -12,11 +12,10 @@ from visionops.cpu.minmax import minmax
 from visionops.cpu.network.crops import cut_crops
 from visionops.cpu.network.second_stage import crop_outputs
 from visionops.cpu.pad import pad
-from visionops.cpu.pixels import converted
 from visionops.cpu.resize import resize
 from visionops.cpu.scan import scan
 from visionops.cpu.softmax import softmax
-from visionops.cpu.stretch import stretch
+from visionops.cpu.stretch import converted
 from visionops.cpu.suppression import nms
 from visionops.cpu.windows import detect_windows, score_windows
 
@@ -44,7 +43,6 @@ __all__ = [
     "scan",
     "score_windows",
     "softmax",
-    "stretch",
     "temporary",
     "unit_cells",
 ]

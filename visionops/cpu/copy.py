@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from visionops.cpu.gather import gather
+from visionops.cpu.pixels import to_pixels
 from visionops.cpu.runtime.kernels import Array
 from visionops.geometry.index_maps import map_axes
 from visionops.support import dtypes
@@ -25,6 +26,8 @@ def contiguous(array: Array) -> Array:
     """Return `array` in C order, copied if need be."""
     if array.flags.c_contiguous:
         return array
+    if array.dtype == np.uint8 and array.ndim in (3, 4) and array.shape[-1] == 3:  # such as BGR seen as RGB
+        return to_pixels(array if array.ndim == 4 else array[None]).reshape(array.shape)
     own = np.empty(array.shape, array.dtype)
     copy(array, own)
     return own

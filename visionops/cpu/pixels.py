@@ -1,6 +1,5 @@
 """Images of any dtype and layout, brought to the form that the HOG kernels read."""
 
-import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -40,12 +39,6 @@ class _Job(NamedTuple):
     channel_step: int
     scale: float
     floating: bool
-
-
-def converted(*parts: Array) -> contextlib.AbstractContextManager[Array]:
-    """Lend the result of `to_pixels`. There is one part, since this back end's budget mixes no sizes."""
-    (images,) = parts
-    return contextlib.nullcontext(to_pixels(images))
 
 
 def to_pixels(images: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from numba import prange
 
 from visionops.cpu import near_columns, sampling
+from visionops.cpu.copy import contiguous
 from visionops.cpu.near_columns import ROWS, blend_near, plan_near
 from visionops.cpu.runtime.access import after, item, item_bytes, items_to_line, load, load_like, prefetch, store
 from visionops.cpu.runtime.kernels import (
@@ -66,9 +67,7 @@ def resize(images: Array, out: Array) -> None:
     workers, stored = workers_for(-(-count * job.rows // job.task_rows)), dtypes.stored(images.dtype)
     room = _room(job, real, workers)
     memory = scratch(workers, room.starts, np.int32), scratch(workers, room.results, real)
-    _resize(
-        workers, np.ascontiguousarray(images).ravel().view(stored), job, room, _RULE, *memory, out.ravel().view(stored)
-    )
+    _resize(workers, contiguous(images).ravel().view(stored), job, room, _RULE, *memory, out.ravel().view(stored))
 
 
 @functools.lru_cache(maxsize=256)

@@ -16,7 +16,6 @@ from visionops.cuda.pixels import converted
 from visionops.cuda.resize import resize
 from visionops.cuda.scan import scan
 from visionops.cuda.softmax import softmax
-from visionops.cuda.stretch import stretch
 from visionops.cuda.suppression import nms
 from visionops.cuda.windows import detect_windows, score_windows
 
@@ -44,7 +43,6 @@ __all__ = [
     "scan",
     "score_windows",
     "softmax",
-    "stretch",
     "temporary",
     "unit_cells",
 ]

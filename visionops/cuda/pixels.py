@@ -4,20 +4,32 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from visionops.cuda.copy import THREADS
-from visionops.cuda.indexing import locate, merged_axes, strided_parameters
-from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, kernel
-from visionops.cuda.runtime.scalars import float32, float64, int32, uint8
+from visionops.cuda.indexing import divide, locate, merged_axes, reciprocal, strided_parameters
+from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, device_function, kernel
+from visionops.cuda.runtime.scalars import float32, float64, int32, uint8, uint16
 from visionops.cuda.runtime.streams import StreamScope
+from visionops.cuda.stretch import stretches
 from visionops.scalar import pixel_values
 from visionops.structures.device_memory import DeviceView, Pointer, contiguous_view
 
+stretched = device_function(pixel_values.stretched)
+
 _BYTE, _FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
 _LOWEST, _HIGHEST = float64(pixel_values.LOWEST_FLOAT_PIXEL), float64(pixel_values.HIGHEST_FLOAT_PIXEL)
+
+
+class _Stretching(NamedTuple):
+    table: Ptr  # a black and a gain for each image
+    image_pixels: int  # 0 for no stretching
+    inverse: int
+
+
+_UNSTRETCHED = _Stretching(Pointer(0, _FLOAT), 0, 0)
 
 
 @kernel
@@ -31,6 +43,7 @@ def _convert(
     floating: bool,
     out: Ptr,
     invalid: Ptr,
+    stretching: _Stretching,
     rank: int32,
     axes: tuple[int, ...],
 ) -> None:
@@ -44,6 +57,11 @@ def _convert(
                 out[index * channels + channel] = images[read + channel * skip]
                 continue
             value = float64(images[read + channel * skip])
+            if isinstance(images[read], uint16) and stretching.image_pixels:
+                at = 2 * divide(index, stretching.image_pixels, stretching.inverse)[0]
+                value = float64(
+                    stretched(images[read + channel * skip], stretching.table[at], stretching.table[at + 1])
+                )
             valid = valid and (not floating or _LOWEST <= value <= _HIGHEST)
             out[index * channels + channel] = min(max(float32(value * scale), float32(0)), float32(255))
         if not valid:
@@ -60,10 +78,10 @@ def _reading(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[A
     return (shape[-1], skip, scale, dtype.kind == "f"), strided_parameters(merged_axes(shape[:-1], steps, steps))
 
 
-def _queue(scope: StreamScope, images: DeviceView, first: int, count: int, out: Pointer, invalid: Pointer) -> None:
+def _queue(scope: StreamScope, images: DeviceView, first: int, count: int, out: Pointer, *rest: Any) -> None:
     """Convert `count` pixels from `first` on."""
     before, after = _reading(*images[1:4])
-    args = (images.pointer, first, count, *before, out, invalid, *after)
+    args = (images.pointer, first, count, *before, out, *rest, *after)
     _convert.launch(scope, (blocks_for(count, THREADS), 1), THREADS, *args)
 
 
@@ -80,15 +98,24 @@ def to_pixels(scope: StreamScope, images: DeviceView, first: int, count: int) ->
     if images.dtype == _BYTE and images.contiguous:
         return images.pointer.after(first * rows * columns * channels)
     out = _new_pixels(scope, images, count * rows * columns)
-    _queue(scope, images, first * rows * columns, count * rows * columns, out, scope.allocate(1, np.int64))
+    _queue(
+        scope, images, first * rows * columns, count * rows * columns, out, scope.allocate(1, np.int64), _UNSTRETCHED
+    )
     return out
+
+
+def _stretching(scope: StreamScope, images: DeviceView) -> _Stretching:
+    if images.dtype != np.uint16:
+        return _UNSTRETCHED
+    pixels = images.shape[1] * images.shape[2]
+    return _Stretching(stretches(scope, images), pixels, reciprocal(pixels))
 
 
 @contextlib.contextmanager
 def converted(*parts: DeviceView) -> Iterator[DeviceView]:
     """Lend (N, rows, columns, channels) images as `to_pixels` gives them, or several such parts as one row of pixels.
 
-    Bad pixels raise at the block's end.
+    uint16 ones are stretched first. Bad pixels raise at the block's end.
     """
     counts, channels = [math.prod(part.shape[:-1]) for part in parts], parts[0].shape[-1]
     with StreamScope(parts[0].stream) as scope:
@@ -100,7 +127,7 @@ def converted(*parts: DeviceView) -> Iterator[DeviceView]:
                 if part.dtype == _BYTE and part.contiguous:
                     scope.copy_bytes(part.address, at.address, count * channels)
                 else:
-                    _queue(scope, part, 0, count, at, invalid)
+                    _queue(scope, part, 0, count, at, invalid, _stretching(scope, part))
                 at = at.after(count * channels)
             yield contiguous_view(out, (1, 1, sum(counts), channels) if parts[1:] else parts[0].shape, scope.stream)
         finally:  # their NaN may have raised a less telling error

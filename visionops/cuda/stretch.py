@@ -1,36 +1,109 @@
-"""Contrast stretching on the GPU."""
+"""Finding how to stretch 16-bit images that use little of their range, without waiting for the GPU."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
+import numpy as np
 
-from visionops.cuda.copy import contiguous
+from visionops.cuda.copy import item_strides
 from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, device_function, kernel
+from visionops.cuda.runtime.scalars import int32, uint32
 from visionops.cuda.runtime.streams import StreamScope
 from visionops.scalar import pixel_values
-from visionops.structures.device_memory import DeviceView
+from visionops.scalar.pixel_values import TAIL, WHITE, WIDENED_STEP
+from visionops.structures.device_memory import DeviceView, Pointer
 
-stretched = device_function(pixel_values.stretched)
+fences = device_function(pixel_values.fences)
+black_and_gain = device_function(pixel_values.black_and_gain)
 
-_THREADS, _RUN = 256, 8
+_DIGITS = 256
+_THREADS = 2 * _DIGITS  # one for each digit of the low and of the high end
+_ROW_THREADS = 64
+
+
+class _Samples(NamedTuple):
+    """A grid of each image's pixels. Steps are in items."""
+
+    pixels: Ptr
+    image_step: int
+    row_step: int
+    column_step: int
+    channel_step: int
+    rows: int32
+    columns: int32
+    channels: int32
+
+
+def _for_each_sample(visit: Any) -> Any:
+    """Return what folds ``visit(value, state, given)`` over this thread's share of its block's image."""
+
+    @device_function
+    def fold(samples: _Samples, state: Any, given: Any) -> Any:
+        thread, start = cuda.threadIdx.x, cuda.blockIdx.x * samples.image_step
+        for channel in range(samples.channels):
+            for x in range(thread % _ROW_THREADS, samples.columns, _ROW_THREADS):
+                at = start + channel * samples.channel_step + x * samples.column_step
+                for y in range(thread // _ROW_THREADS, samples.rows, _THREADS // _ROW_THREADS):
+                    state = visit(int32(samples.pixels[at + y * samples.row_step]), state, given)
+        return state
+
+    return fold
+
+
+@_for_each_sample
+@device_function
+def _count_digits(value: int32, rests: uint32, given: Any) -> uint32:
+    """Count the value's next digit for each end whose earlier digit it shares."""
+    counts, shift, low, high = given
+    digit = value >> shift & _DIGITS - 1
+    if value >> shift + 8 == low:
+        cuda.atomic.add(counts, digit, 1)
+    if value >> shift + 8 == high:
+        cuda.atomic.add(counts, _DIGITS + digit, 1)
+    return uint32(rests | uint32(value) % uint32(WIDENED_STEP))
+
+
+@_for_each_sample
+@device_function
+def _widen(value: int32, ends: tuple[int32, int32], limits: tuple[int, int]) -> tuple[int32, int32]:
+    return (min(ends[0], value), max(ends[1], value)) if limits[0] <= value <= limits[1] else ends
 
 
 @kernel
-def _stretch(images: Ptr, blacks: Ptr, gains: Ptr, items: int, runs: int, out: Ptr) -> None:
-    """A thread block takes a run of one image's items."""
-    image = cuda.blockIdx.x // runs
-    first = (cuda.blockIdx.x - image * runs) * _RUN * _THREADS + cuda.threadIdx.x
-    black, gain = blacks[image], gains[image]
-    for step in range(_RUN):
-        i = first + step * _THREADS
-        if i < items:
-            out[image * items + i] = stretched(images[image * items + i], black, gain)
+def _stretches(samples: _Samples, tail: int32, last: int32, out: Ptr) -> None:
+    """A thread block selects the samples of one image at ranks `tail` and `last`, a byte at a time."""
+    counts, found = cuda.shared.array(_THREADS, int32), cuda.shared.array((2, 2), int32)
+    thread, rests = int32(cuda.threadIdx.x), uint32(0)
+    end, rank = thread // _DIGITS, int32(tail if thread < _DIGITS else last)
+    low = high = int32(0)
+    for shift in range(8, -1, -8):
+        counts[thread] = 0
+        cuda.syncthreads()
+        rests = _count_digits(samples, rests, (counts, shift, low, high))
+        cuda.syncthreads()
+        before = int32(0)
+        for other in range(end * _DIGITS, thread if counts[thread] else 0):
+            before = int32(before + counts[other])
+        if before <= rank < before + counts[thread]:
+            found[end, 0], found[end, 1] = thread % _DIGITS, rank - before
+        cuda.syncthreads()
+        low, high, rank = int32(low << 8 | found[0, 0]), int32(high << 8 | found[1, 0]), found[end, 1]
+    counts[thread] = WHITE if thread == 0 else 0
+    widened = cuda.syncthreads_or(int32(rests)) == 0
+    ends = _widen(samples, (low, high), fences(low, high))
+    cuda.atomic.min(counts, 0, ends[0])
+    cuda.atomic.max(counts, 1, ends[1])
+    cuda.syncthreads()
+    if thread == 0:
+        at = 2 * cuda.blockIdx.x
+        out[at], out[at + 1] = black_and_gain(0, WHITE) if widened else black_and_gain(counts[0], counts[1])
 
 
-def stretch(images: DeviceView, blacks: NDArray[Any], gains: NDArray[Any], out: DeviceView) -> None:
-    """Fill contiguous `out` with each of the uint16 `images`, less its black and times its gain."""
-    count, items = len(blacks), images.size // len(blacks)
-    runs = blocks_for(items, _RUN * _THREADS)
-    with StreamScope(images.stream) as scope:
-        args = (contiguous(scope, images), scope.upload(blacks), scope.upload(gains), items, runs, out.pointer)
-        _stretch.launch(scope, (count * runs, 1), _THREADS, *args)
+def stretches(scope: StreamScope, images: DeviceView) -> Pointer:
+    """Return the black and the gain of each of the uint16 (N, rows, columns, channels) `images`."""
+    (count, rows, columns, channels), steps = images.shape, item_strides(images)
+    down, across = pixel_values.sample_step(rows), pixel_values.sample_step(columns)
+    grid = blocks_for(rows, down), blocks_for(columns, across), channels
+    samples = _Samples(images.pointer, steps[0], steps[1] * down, steps[2] * across, steps[3], *grid)
+    total, out = grid[0] * grid[1] * channels, scope.allocate(2 * count, np.float32)
+    _stretches.launch(scope, (count, 1), _THREADS, samples, total // TAIL, total - 1 - total // TAIL, out)
+    return out

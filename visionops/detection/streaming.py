@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from numpy.typing import NDArray
 from PIL import Image
 
+from visionops.cpu.copy import contiguous
 from visionops.cpu.runtime.threads import limited_to, worker_count
 from visionops.io import prefetch
 from visionops.io.datasets import mover
@@ -116,4 +117,4 @@ def _copied(frame: Any, name: str) -> Any:
     if source.on_gpu:
         raise ValueError(f"frames must all be on one device, but {name} is on {source.place} and the first on the host")
     photos(source, False, name)
-    return source.view.copy()
+    return source.view.copy() if source.view.flags.c_contiguous else contiguous(source.view)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from visionops.ops.stretch import stretched_picture
+from visionops.cpu.stretch import stretched_picture
 from visionops.structures.detections import Detections
 
 

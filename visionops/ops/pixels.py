@@ -8,7 +8,6 @@ import numpy as np
 from visionops.geometry import planning
 from visionops.ops.dispatch.arrays import Operand
 from visionops.ops.dispatch.views import View, entries, entry, is_contiguous
-from visionops.ops.stretch import stretched
 
 
 class Images:
@@ -17,7 +16,7 @@ class Images:
     Their `pixels` last until the end of the ``with`` block.
     """
 
-    __slots__ = ("_conversion", "_parts", "_pixels", "_stretched", "count", "given", "shapes", "source")
+    __slots__ = ("_conversion", "_parts", "_pixels", "count", "given", "shapes", "source")
 
     def __init__(self, source: Operand, given: View, *others: tuple[Operand, View]) -> None:
         self.source, self.given, self._parts = source, given, [(source, given), *others]
@@ -29,8 +28,7 @@ class Images:
     def pixels(self) -> View:
         """Contiguous uint8, or float32 on the scale 0..255. Images of different sizes lie end to end in one row."""
         if self._pixels is None:
-            self._stretched = [stretched(*part) for part in self._parts]  # a device view does not own its memory
-            conversion = self.source.backend.converted(*[view for _, view in self._stretched])
+            conversion = self.source.backend.converted(*[view for _, view in self._parts])
             self._pixels, self._conversion = conversion.__enter__(), conversion
         return self._pixels
 

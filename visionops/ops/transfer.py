@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visionops.cpu.copy import contiguous
+from visionops.cpu.gather import span
 from visionops.ops.const import const
 from visionops.ops.dispatch.arrays import Operand, cuda_module, operand, require_numbers
 from visionops.ops.dispatch.tracing import untraced
@@ -41,10 +42,24 @@ def to_device(x: Any, *, like: Any = None) -> Any:
         return x
     result = template.empty(source.view.shape, source.view.dtype)
     if result.view.size:
-        with cuda_module("runtime.streams").StreamScope(result.view.stream) as scope:
-            scope.write(result.view.pointer, contiguous(source.view))
-            scope.wait()  # from pinned memory the copy would still be running when the caller reuses `x`
+        _upload(source.view, result.view)
     return result.array
+
+
+def _upload(array: NDArray[Any], out: DeviceView) -> None:
+    """The GPU reorders items much faster than the host, so memory goes as it lies unless it is mostly gaps."""
+    memory, origin = span(array, np.dtype(np.uint8))
+    if memory.nbytes > 2 * array.nbytes or any(stride % array.itemsize for stride in array.strides):
+        array = contiguous(array)
+    with cuda_module("runtime.streams").StreamScope(out.stream) as scope:
+        if array.flags.c_contiguous:
+            scope.write(out.pointer, array)
+        else:
+            scope.require_uncaptured("copies from the host")
+            scope.write(staged := scope.allocate(memory.nbytes, np.uint8), memory)
+            given = out._replace(address=staged.address + origin, strides=array.strides)
+            cuda_module("copy").queue_copy(scope, given, out)
+        scope.wait()  # from pinned memory the copy would still be running when the caller reuses the array
 
 
 def batch_on_device(images: Sequence[NDArray[Any]]) -> Any:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from visionops.cpu.pixels import to_pixels
+from visionops.cpu.stretch import stretched_picture
 from visionops.detection.detector import Detector
 from visionops.detection.rescoring import rescore
 from visionops.geometry import boxes
@@ -17,7 +18,6 @@ from visionops.ops.dispatch.arrays import operand
 from visionops.ops.nms import nms
 from visionops.ops.pixels import Images
 from visionops.ops.resize import resize
-from visionops.ops.stretch import stretched_picture
 from visionops.postprocess.candidates import Candidates
 from visionops.structures.examples import Example
 from visionops.structures.model import Model

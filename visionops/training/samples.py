@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from visionops.cpu.network.crops import crops
 from visionops.cpu.runtime.simd import LANES
+from visionops.cpu.stretch import stretched_picture
 from visionops.geometry import boxes
 from visionops.io.datasets import load_pixels
 from visionops.ops.features import KINDS
 from visionops.ops.hog import hog_blocks
-from visionops.ops.stretch import stretched_picture
 from visionops.postprocess import regression
 from visionops.structures.examples import Example
 from visionops.structures.model import Model

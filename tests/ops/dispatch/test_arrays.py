@@ -116,6 +116,10 @@ def test_transfers_keep_every_bit(device, rng, dtype):
         assert_array_equal(vo.to_host(vo.to_device(other)), other, strict=True)
     for other in layouts(array):
         assert_array_equal(vo.to_host(vo.to_device(device.put(other))), array, strict=True)
+    records = np.zeros(array.shape, [("item", dtype), ("gap", "f4")])
+    records["item"] = array
+    for other in (array[..., ::-1], array[:, ::4, 1], np.broadcast_to(array[:1], array.shape), records["item"]):
+        assert_array_equal(vo.to_host(vo.to_device(other)), other, strict=True)
 
 
 def test_transfers_copy_nothing_that_is_in_place(image):

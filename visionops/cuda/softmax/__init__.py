@@ -12,8 +12,10 @@ from visionops.cuda.softmax import two_pass as streamed
 from visionops.geometry.index_maps import map_axes
 from visionops.structures.device_memory import VECTOR_BYTES, DeviceView, Pointer
 from visionops.support import dtypes
+from visionops.support.dtypes import DType
 
 _LEAST_GROUP = 8  # a thread for each loose item of a row, and whole cache lines for each load
+_FEW_ROWS = 256  # for which a thread holds twice the usual. More rows would wait for registers
 _PART_TILES = 8
 _MOST_PARTS = 1 << 15  # of all the rows in one launch
 _MOST_JOINED = 2048
@@ -29,12 +31,13 @@ def softmax(x: DeviceView, shape: tuple[int, int, int], log: bool, out: DeviceVi
         const(x, map_axes(x.shape, x.strides, dtype.itemsize), out)
         x = out
     source, target = Pointer(x.address, dtype), Pointer(out.address, dtype)
+    usual_row = held.MOST_GROUP * _usual_vectors(dtype) * VECTOR_BYTES // dtype.itemsize
     with StreamScope(x.stream) as scope:
         if length <= held.MOST_HELD:
             _short_lines(scope, source, target, outer, length, inner, log)
         elif inner > 1:
             _long_columns(scope, source, target, outer, length, inner, log)
-        elif length <= held.MOST_GROUP * held.MOST_HELD:
+        elif length <= usual_row * (2 if outer <= _FEW_ROWS else 1):
             _rows(scope, source, target, outer, length, log)
         else:
             _long_rows(scope, source, target, outer, length, log)
@@ -55,12 +58,16 @@ def _short_lines(scope: StreamScope, x: Pointer, out: Pointer, outer: int, lengt
     held.slabs_kernel(x.dtype, room).launch(scope, (blocks_for(outer * slab, span), 1), held.THREADS, *args)
 
 
+def _usual_vectors(dtype: DType) -> int:
+    """Return the vectors of a row that a thread holds."""
+    return min(held.MOST_HELD * dtype.itemsize // VECTOR_BYTES, 8)
+
+
 def _rows(scope: StreamScope, x: Pointer, out: Pointer, rows: int, length: int, log: bool) -> None:
     per_vector = VECTOR_BYTES // x.dtype.itemsize
     vectors = length // per_vector
-    # A thread holds more than eight vectors, and so crowds others out of the registers, only where the row needs it.
-    most = min(held.MOST_HELD // per_vector, 8 if vectors <= 8 * held.MOST_GROUP else 16)
-    each = fitting_group(blocks_for(vectors, _LEAST_GROUP), 1, most)
+    each = fitting_group(blocks_for(vectors, _LEAST_GROUP), 1, _usual_vectors(x.dtype))
+    each *= blocks_for(vectors, each * held.MOST_GROUP)
     group = blocks_for(vectors, each)
     group = fitting_group(group, _LEAST_GROUP, WARP) if group <= WARP else blocks_for(group, WARP) * WARP
     together = max(held.THREADS // group, 1)

@@ -19,6 +19,7 @@ from visionops.support.dtypes import DType
 THREADS = 128
 MOST_HELD = 32  # items for a thread
 MOST_GROUP = 512
+_BLOCK_REGISTERS = 1 << 16
 TILE_ITEMS = THREADS * MOST_HELD
 _WARPS = MOST_GROUP // WARP
 _SPREAD_TILE = TILE_ITEMS + TILE_ITEMS // WARP
@@ -118,6 +119,8 @@ def rows_kernel(dtype: DType, vectors: int) -> Kernel:
         if tail < length:
             write(out, start + tail, loose, 1, 1)
 
+    # Otherwise the compiler might take more registers than the largest group can be launched with.
+    rows.most_registers = _BLOCK_REGISTERS // MOST_GROUP if held > MOST_HELD or vectors > 8 else None
     return rows
 
 

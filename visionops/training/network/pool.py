@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from visionops.cpu.pixels import to_pixels
 from visionops.cpu.runtime.threads import limited_to, worker_count
+from visionops.cpu.stretch import stretched_picture
 from visionops.geometry import boxes
 from visionops.io import prefetch
 from visionops.io.datasets import load_pixels
 from visionops.ops.network import cut_crops
-from visionops.ops.stretch import stretched_picture
 from visionops.structures.examples import Example
 from visionops.support.arguments import Pair
 from visionops.training.network import distillation
