@@ -48,6 +48,7 @@ def launches(capability):
         array = simulator.Array((2, 3), dtype)
         vo.minmax(array, batch_dims=0)
         vo.pad(array, 1)
+        vo.pad(simulator.Array((4000, 3), dtype), 1)
         vo.const(1, like=array)
         vo.minmax(simulator.Array((2, 300), dtype), batch_dims=0)
         vo.const(array, dtype="float16")

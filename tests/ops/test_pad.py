@@ -24,6 +24,21 @@ def test_every_mode_and_item_size(device, rng, mode, dtype):
     assert_padded(device, random_items(rng, (2, 15, 3), dtype), [(1, 0), (2, 3), (0, 0)], mode)
 
 
+@pytest.mark.boundscheck
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("least", [0, 2**62], ids=["listed", "in vectors"])
+def test_both_ways_with_short_rows(device, rng, monkeypatch, mode, least):
+    monkeypatch.setattr("visionops.cuda.short_rows._LEAST_ITEMS", least)
+    for dtype, shape, widths in [
+        ("uint8", (3, 70, 6), [(1, 0), (2, 1), (-1, 3)]),  # the second axis is too long to join
+        ("float32", (2, 40, 5, 2), [(0, 1), (0, 0), (2, 1), (0, 0)]),
+        ("complex128", (7, 2, 2), [(1, 0), (0, 1), (1, 2)]),
+        ("float16", (700, 1), [(0, 0), (1, 1)]),  # more rows than a tile has
+    ]:
+        x = random_items(rng, shape, dtype)
+        assert_padded(device, x[::-1], widths, mode, shift=1)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_widths_larger_than_the_axis(device, mode):
     assert_padded(device, np.arange(10), [(2, 50)], mode)

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from visionops.cuda.indexing import as_vector, as_words, axis_parameters, divide, reciprocal, skew
+from visionops.cuda.indexing import as_vector, as_words, divide, reciprocal, skew
 from visionops.cuda.runtime.access import write
 from visionops.cuda.runtime.kernels import Kernel, Ptr, blocks_for, cuda, device_function, kernel
 from visionops.cuda.runtime.scalars import int32, int64, uint32, uint64
 from visionops.cuda.runtime.streams import StreamScope
 from visionops.cuda.sampling import border_run
+from visionops.cuda.short_rows import CONSTANT, are_short, axis_table, pad_short_rows, source_offset
 from visionops.geometry.index_maps import Mapping
 from visionops.scalar import borders
 from visionops.structures.device_memory import VECTOR_BYTES, DeviceView, Pointer
@@ -26,8 +27,6 @@ _TILE_VECTORS = _THREADS * _VECTORS
 _TILE_ROWS = 512
 _HELD = 5  # words that an unaligned vector can touch
 _HELD_WORDS = _VECTORS * _HELD
-_FIELDS = 5  # of an outer axis: those of an Axis, and the reciprocal of its length
-_CONSTANT_ROW = -(2**56)
 _QUEUED = 32  # in place of a shift
 
 
@@ -98,28 +97,15 @@ def _find_tile(out: _Result, row: _Row, per_vector: int) -> _Tile:
 
 
 @device_function
-def _row_start(number: int, rank: int, border: int, axes: tuple[int, ...]) -> int:
-    start = 0
-    for axis in range(len(axes) // _FIELDS):
-        if axis < rank:
-            at = axis * _FIELDS
-            length, before, source, stride, inverse = axes[at], axes[at + 1], axes[at + 2], axes[at + 3], axes[at + 4]
-            number, position = divide(number, length, inverse)
-            index = border_run(position - before, source, border)[0]
-            start = _CONSTANT_ROW if index < 0 or start == _CONSTANT_ROW else start + index * stride
-    return start
-
-
-@device_function
 def _list_rows(
     source: _Source, row: _Row, tile: _Tile, size_bits: int, rank: int32, axes: tuple[int, ...], rows: _RowTables
 ) -> None:
     line = int32(cuda.threadIdx.x)
     while line * row.width < tile.first_column + tile.length:
-        start = _row_start(tile.first_row + line, rank, row.border, axes)
+        start = source_offset(tile.first_row + line, 0, rank, row.border, axes)
         own = line * row.width - tile.first_column + row.before * row.unit
         rows.starts[uint32(line)] = start
-        rows.begins[uint32(line)] = tile.length if start == _CONSTANT_ROW else max(min(own, tile.length), 0)
+        rows.begins[uint32(line)] = tile.length if start == CONSTANT else max(min(own, tile.length), 0)
         rows.ends[uint32(line)] = max(min(own + row.length * row.unit, tile.length), 0)
         rows.bytes_ahead[uint32(line)] = ((start - own) << size_bits) + source.early_bytes
         line = int32(line + _THREADS)
@@ -164,7 +150,7 @@ def _write_item(
     if row.unit > 1:
         step, within = divide(step, row.unit, row.unit_inverse)
     index, place = border_run(step - row.before, row.length, row.border)[0], tile.start + at
-    if (start == _CONSTANT_ROW) | (index < 0):
+    if (start == CONSTANT) | (index < 0):
         out.items[place] = fill.high if (place + out.early_items) << size_bits & 8 else fill.low
     else:
         out.items[place] = source.items[start + index * row.stride + within]
@@ -228,14 +214,16 @@ def _geometry(mapping: Mapping) -> tuple[int, _Row, int, tuple[int, ...]]:
     row = _Row(
         *widths, inner.before, inner.source, inner.stride, mapping.unit, reciprocal(mapping.unit), mapping.border
     )
-    axes = axis_parameters([(*axis, reciprocal(axis.length)) for axis in outer], _FIELDS)
-    return min(_TILE_VECTORS, (_TILE_ROWS - 1) * width // per_vector), row, len(outer), axes
+    return min(_TILE_VECTORS, (_TILE_ROWS - 1) * width // per_vector), row, len(outer), axis_table(outer)
 
 
 def pad(x: DeviceView, mapping: Mapping, value: NDArray[Any], out: DeviceView, fresh: bool = True) -> None:
     """Fill contiguous `out` from `x`. `value` is the constant, as a host array of one item."""
     item, word = dtypes.UNSIGNED[mapping.word], dtypes.UNSIGNED[4]
     address, items = x.address + mapping.offset * mapping.word, Pointer(out.address, item)
+    if are_short(mapping):
+        with StreamScope(out.stream) as scope:
+            return pad_short_rows(scope, Pointer(address, item), mapping, as_vector(value), items)
     tile_vectors, *geometry = _geometry(mapping)
     source = _Source(*as_words(Pointer(address, item)))
     result = _Result(items, Pointer(out.address & -VECTOR_BYTES, word), skew(items), mapping.size, tile_vectors)

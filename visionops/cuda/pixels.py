@@ -59,9 +59,8 @@ def _convert(
             value = float64(images[read + channel * skip])
             if isinstance(images[read], uint16) and stretching.image_pixels:
                 at = 2 * divide(index, stretching.image_pixels, stretching.inverse)[0]
-                value = float64(
-                    stretched(images[read + channel * skip], stretching.table[at], stretching.table[at + 1])
-                )
+                black, gain = stretching.table[at], stretching.table[at + 1]
+                value = float64(stretched(images[read + channel * skip], black, gain))
             valid = valid and (not floating or _LOWEST <= value <= _HIGHEST)
             out[index * channels + channel] = min(max(float32(value * scale), float32(0)), float32(255))
         if not valid:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from visionops.cuda.copy import item_strides
+from visionops.cuda.reductions import WARP, warp_sum
 from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, device_function, kernel
 from visionops.cuda.runtime.scalars import int32, uint32
 from visionops.cuda.runtime.streams import StreamScope
@@ -17,7 +18,9 @@ black_and_gain = device_function(pixel_values.black_and_gain)
 
 _DIGITS = 256
 _THREADS = 2 * _DIGITS  # one for each digit of the low and of the high end
-_ROW_THREADS = 64
+_WARPS = _THREADS // WARP
+_ROW_THREADS, _ROWS = 64, 4  # a thread has the loads of so many rows in flight
+_HELD = 3 * _ROWS
 
 
 class _Samples(NamedTuple):
@@ -38,12 +41,16 @@ def _for_each_sample(visit: Any) -> Any:
 
     @device_function
     def fold(samples: _Samples, state: Any, given: Any) -> Any:
-        thread, start = cuda.threadIdx.x, cuda.blockIdx.x * samples.image_step
-        for channel in range(samples.channels):
-            for x in range(thread % _ROW_THREADS, samples.columns, _ROW_THREADS):
-                at = start + channel * samples.channel_step + x * samples.column_step
-                for y in range(thread // _ROW_THREADS, samples.rows, _THREADS // _ROW_THREADS):
-                    state = visit(int32(samples.pixels[at + y * samples.row_step]), state, given)
+        thread, start, values = cuda.threadIdx.x, cuda.blockIdx.x * samples.image_step, cuda.local.array(_HELD, int32)
+        for x in range(thread % _ROW_THREADS, samples.columns, _ROW_THREADS):
+            for top in range(thread // _ROW_THREADS * _ROWS, samples.rows, _THREADS // _ROW_THREADS * _ROWS):
+                for i in range(_HELD):
+                    y, channel = top + i // 3, i % 3
+                    at = start + y * samples.row_step + x * samples.column_step + channel * samples.channel_step
+                    values[i] = int32(samples.pixels[at]) if y < samples.rows and channel < samples.channels else -1
+                for i in range(_HELD):
+                    if values[i] >= 0:
+                        state = visit(values[i], state, given)
         return state
 
     return fold
@@ -68,10 +75,25 @@ def _widen(value: int32, ends: tuple[int32, int32], limits: tuple[int, int]) -> 
     return (min(ends[0], value), max(ends[1], value)) if limits[0] <= value <= limits[1] else ends
 
 
+@device_function
+def _counted_before(counts: Any, thread: int32, totals: Any) -> int32:
+    """Return the samples with a lower digit than this thread's. Every thread must call."""
+    total, before = warp_sum(counts[thread], WARP), int32(0)
+    if thread % WARP == 0:
+        totals[thread // WARP] = total
+    cuda.syncthreads()
+    for warp in range(thread // _DIGITS * _DIGITS // WARP, thread // WARP):
+        before = int32(before + totals[warp])
+    for other in range(thread - thread % WARP, thread):
+        before = int32(before + counts[other])
+    return before
+
+
 @kernel
 def _stretches(samples: _Samples, tail: int32, last: int32, out: Ptr) -> None:
     """A thread block selects the samples of one image at ranks `tail` and `last`, a byte at a time."""
     counts, found = cuda.shared.array(_THREADS, int32), cuda.shared.array((2, 2), int32)
+    totals = cuda.shared.array(_WARPS, int32)
     thread, rests = int32(cuda.threadIdx.x), uint32(0)
     end, rank = thread // _DIGITS, int32(tail if thread < _DIGITS else last)
     low = high = int32(0)
@@ -80,9 +102,7 @@ def _stretches(samples: _Samples, tail: int32, last: int32, out: Ptr) -> None:
         cuda.syncthreads()
         rests = _count_digits(samples, rests, (counts, shift, low, high))
         cuda.syncthreads()
-        before = int32(0)
-        for other in range(end * _DIGITS, thread if counts[thread] else 0):
-            before = int32(before + counts[other])
+        before = _counted_before(counts, thread, totals)
         if before <= rank < before + counts[thread]:
             found[end, 0], found[end, 1] = thread % _DIGITS, rank - before
         cuda.syncthreads()
