@@ -12,8 +12,10 @@ from visionops.cpu.gather import span
 from visionops.ops.const import const
 from visionops.ops.dispatch.arrays import Operand, cuda_module, operand, require_numbers
 from visionops.ops.dispatch.tracing import untraced
-from visionops.structures.device_memory import DeviceView, Stream, contiguous_view
+from visionops.structures.device_memory import VECTOR_BYTES, DeviceView, Stream, contiguous_view
 from visionops.support.dtypes import BFLOAT16
+
+_MOST_STAGED = 256 << 20  # bytes of workspace for an upload
 
 
 @untraced
@@ -49,13 +51,14 @@ def to_device(x: Any, *, like: Any = None) -> Any:
 def _upload(array: NDArray[Any], out: DeviceView) -> None:
     """The GPU reorders items much faster than the host, so memory goes as it lies unless it is mostly gaps."""
     memory, origin = span(array, np.dtype(np.uint8))
-    if memory.nbytes > 2 * array.nbytes or any(stride % array.itemsize for stride in array.strides):
+    movable = array.itemsize <= VECTOR_BYTES and not any(stride % array.itemsize for stride in array.strides)
+    if not movable or memory.nbytes > min(2 * array.nbytes, _MOST_STAGED):
         array = contiguous(array)
     with cuda_module("runtime.streams").StreamScope(out.stream) as scope:
         if array.flags.c_contiguous:
             scope.write(out.pointer, array)
         else:
-            scope.require_uncaptured("copies from the host")
+            scope.require_uncaptured("copies from the host")  # before an allocation joins the graph
             scope.write(staged := scope.allocate(memory.nbytes, np.uint8), memory)
             given = out._replace(address=staged.address + origin, strides=array.strides)
             cuda_module("copy").queue_copy(scope, given, out)

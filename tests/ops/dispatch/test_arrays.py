@@ -122,6 +122,11 @@ def test_transfers_keep_every_bit(device, rng, dtype):
         assert_array_equal(vo.to_host(vo.to_device(other)), other, strict=True)
 
 
+def test_items_wider_than_a_kernel_moves_are_reordered_on_the_host(device):
+    array = (np.arange(6).reshape(2, 3) * (1 + 2j)).astype(np.clongdouble).T
+    assert_array_equal(vo.to_host(vo.to_device(array)), array, strict=True)
+
+
 def test_transfers_copy_nothing_that_is_in_place(image):
     on_gpu = vo.to_device(image)
     assert vo.to_host(image) is image

@@ -157,6 +157,27 @@ def test_threads_on_their_own_streams(torch, photo, name):
         assert all(pool.map(run, range(8)))
 
 
+@needs_gpu
+@pytest.mark.parametrize("name", ["people", "people-inria"])
+def test_launches_recorded_on_one_stream_are_not_repeated_there_for_another(torch, photo, name):
+    detector, image = vo.Detector(name), torch.tensor(photo, device="cuda")
+    expected = [detector.detect(image) for _ in range(3)]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert [detector.detect(image) for _ in range(3)] == expected
+
+
+@needs_gpu
+def test_threads_that_share_a_recording(torch):
+    arrays = [torch.rand(50, 300, device="cuda") for _ in range(8)]
+    expected = [vo.pad(x, 2, "reflect") for x in arrays]
+
+    def run(x, padded):
+        return all(torch.equal(found, padded) for found in [vo.pad(x, 2, "reflect") for _ in range(300)])
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(run, arrays, expected))
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def place(request):
     return request.param

@@ -82,7 +82,7 @@ def _replay(tables: _Tables, *key: Any) -> Replay:
 
 def _queue(scope: StreamScope, tables: _Tables, images: DeviceView, regions: Pointer, count: int) -> Pointer:
     """Queue the network on `count` regions, and return its memory."""
-    replay = _replay(tables, images.shape, images.dtype, count)
+    replay = _replay(tables, images.shape, images.dtype, scope.stream, count)
     if replay.recorded:
         return Pointer(replay.recorded.queue(scope, images.address, regions.address), _ITEM)
     with replay.recording(images, contiguous_view(regions, (count, FIELDS), scope.stream)):

@@ -82,6 +82,7 @@ class Recording:
 
     def queue(self, scope: StreamScope, *addresses: int) -> int:
         """Queue them for arrays at `addresses`. Return the new address of the call's first allocation."""
+        assert scope.stream == self._stream
         bases = (*addresses, scope.allocate_bytes(self._size)) if self._size else addresses
         self._queue(self._first, bases)
         if not self._rest:
