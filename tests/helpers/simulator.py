@@ -24,8 +24,8 @@ _allocations = weakref.WeakValueDictionary()
 
 
 def allocate(size):
-    raw = np.full(max(size, 1) + 16, 0xFF, np.uint8)  # NaN as a float, -1 as an integer
-    memory = raw[-raw.ctypes.data % 16 :][: max(size, 1)]
+    raw = np.full(max(size, 1) + 32, 0xFF, np.uint8)  # NaN as a float, -1 as an integer
+    memory = raw[-raw.ctypes.data % 32 :][: max(size, 1)]
     start = memory.ctypes.data
     live = [other for other in _starts if other in _allocations]
     _allocations[start] = memory
