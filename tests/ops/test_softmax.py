@@ -21,7 +21,7 @@ KERNELS = {
     "rows of several warps": (1, 1100, 1),
     "long rows": (1, 33_000, 1),
     "long columns": (1, 40, 9),
-    "long, few columns": (1, 150, 2),
+    "long, few columns": (1, 290, 2),
 }
 LARGE = [
     (3, 8191, 1),

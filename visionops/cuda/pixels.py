@@ -11,6 +11,7 @@ import numpy as np
 from visionops.cuda.copy import THREADS
 from visionops.cuda.indexing import divide, locate, merged_axes, reciprocal, strided_parameters
 from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, device_function, kernel
+from visionops.cuda.runtime.replay import Replay
 from visionops.cuda.runtime.scalars import float32, float64, int32, uint8, uint16
 from visionops.cuda.runtime.streams import StreamScope
 from visionops.cuda.stretch import stretches
@@ -84,8 +85,12 @@ def _queue(scope: StreamScope, images: DeviceView, first: int, count: int, out: 
     _convert.launch(scope, (blocks_for(count, THREADS), 1), THREADS, *args)
 
 
+def _pixel_dtype(images: DeviceView) -> np.dtype[Any]:
+    return _BYTE if images.dtype == _BYTE else _FLOAT
+
+
 def _new_pixels(scope: StreamScope, like: DeviceView, count: int) -> Pointer:
-    return scope.allocate(count * like.shape[-1], _BYTE if like.dtype == _BYTE else _FLOAT)
+    return scope.allocate(count * like.shape[-1], _pixel_dtype(like))
 
 
 def to_pixels(scope: StreamScope, images: DeviceView, first: int, count: int) -> Pointer:
@@ -110,25 +115,47 @@ def _stretching(scope: StreamScope, images: DeviceView) -> _Stretching:
     return _Stretching(stretches(scope, images), pixels, reciprocal(pixels))
 
 
+def _count(images: DeviceView) -> int:
+    return math.prod(images.shape[:-1])
+
+
+def _joined(scope: StreamScope, parts: tuple[DeviceView, ...], invalid: Pointer) -> Pointer:
+    """Queue the conversion of all parts, end to end."""
+    at = out = _new_pixels(scope, parts[0], sum(map(_count, parts)))
+    for part in parts:
+        if part.dtype == _BYTE and part.contiguous:
+            scope.copy_bytes(part.address, at.address, part.size)
+        else:
+            _queue(scope, part, 0, _count(part), at, invalid, _stretching(scope, part))
+        at = at.after(part.size)
+    return out
+
+
+@functools.lru_cache(maxsize=16)
+def _replay(layout: tuple[Any, ...]) -> Replay:
+    return Replay()
+
+
 @contextlib.contextmanager
 def converted(*parts: DeviceView) -> Iterator[DeviceView]:
     """Lend (N, rows, columns, channels) images as `to_pixels` gives them, or several such parts as one row of pixels.
 
     uint16 ones are stretched first. Bad pixels raise at the block's end.
     """
-    counts, channels = [math.prod(part.shape[:-1]) for part in parts], parts[0].shape[-1]
-    with StreamScope(parts[0].stream) as scope:
+    first = parts[0]
+    shape = (1, 1, sum(map(_count, parts)), first.shape[-1]) if parts[1:] else first.shape
+    with StreamScope(first.stream) as scope:
         scope.require_uncaptured("waits for the GPU")
-        at = out = _new_pixels(scope, parts[0], sum(counts))
         invalid, flag = scope.host_flag()
         try:
-            for part, count in zip(parts, counts, strict=True):
-                if part.dtype == _BYTE and part.contiguous:
-                    scope.copy_bytes(part.address, at.address, count * channels)
-                else:
-                    _queue(scope, part, 0, count, at, invalid, _stretching(scope, part))
-                at = at.after(count * channels)
-            yield contiguous_view(out, (1, 1, sum(counts), channels) if parts[1:] else parts[0].shape, scope.stream)
+            if parts[1:]:
+                out = _joined(scope, parts, invalid)
+            elif (replay := _replay(first[1:])).recorded:
+                out = Pointer(replay.recorded.queue(scope, first.address, invalid.address), _pixel_dtype(first))
+            else:
+                with replay.recording(first, contiguous_view(invalid, (1,), first.stream)):
+                    out = _joined(scope, parts, invalid)
+            yield contiguous_view(out, shape, first.stream)
         finally:  # their NaN may have raised a less telling error
             scope.wait()
             if flag[0]:

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import visionops as vo
 from tests.helpers.support import Device, assert_filled, assert_same_bits, needs_gpu, random_items
 from visionops.cuda.runtime import kernels
+from visionops.ops.dispatch.arrays import operand
+from visionops.ops.pixels import Images
 
 GPU = Device("cuda")
 ENOUGH = 4  # calls, by the last of which even one without `out` is repeated
@@ -83,6 +85,26 @@ def test_hog_kinds(call, rng, monkeypatch):
             forbid_planning(monkeypatch)
         x = rng.integers(0, 256, (6, 7), np.uint8)
         close(GPU.get(call(GPU.put(x))), call(x))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_a_detectors_pixels(dtype, rng, monkeypatch):
+    def pixels(given):
+        source = operand(given, "images")
+        with Images(source, source.view) as images:
+            return source.backend.download(images.pixels)
+
+    kept = []
+    for index in range(ENOUGH):
+        x = (rng.random((1, 3, 4, 3)) * (1 if dtype == "float32" else 50 * index + 50)).astype(dtype)[..., ::-1]
+        if index == ENOUGH - 1:
+            forbid_planning(monkeypatch)
+        kept.append(GPU.put(x))
+        assert_array_equal(pixels(kept[-1]), pixels(x))
+    if dtype == "float32":
+        x[0, 1, 1, 1] = 2
+        with pytest.raises(ValueError, match="must be finite"):
+            pixels(GPU.put(x))
 
 
 def test_an_out_that_comes_to_overlap(rng):

@@ -16,6 +16,7 @@ from visionops.support.dtypes import DType
 
 _LEAST_GROUP = 8  # a thread for each loose item of a row, and whole cache lines for each load
 _FEW_ROWS = 256  # for which a thread holds twice the usual. More rows would wait for registers
+_MOST_UNSHARED = 256  # items of a column, which one thread finishes sooner than three launches are made
 _PART_TILES = 8
 _MOST_PARTS = 1 << 15  # of all the rows in one launch
 _MOST_JOINED = 2048
@@ -94,7 +95,7 @@ def _long_rows(scope: StreamScope, x: Pointer, out: Pointer, rows: int, length: 
 
 def _long_columns(scope: StreamScope, x: Pointer, out: Pointer, outer: int, length: int, inner: int, log: bool) -> None:
     count, real = outer * inner, dtypes.carried(x.dtype)
-    parts = max(min(_ENOUGH_THREADS // count, length // streamed.COLUMN_LOADS), 1) if length > 128 else 1
+    parts = max(min(_ENOUGH_THREADS // count, length // streamed.COLUMN_LOADS), 1) if length > _MOST_UNSHARED else 1
     if parts > _MOST_JOINED:
         parts -= parts % _MOST_JOINED
     kernel, grid = streamed.columns_kernel(x.dtype), (blocks_for(count * parts, streamed.THREADS), 1)
