@@ -22,7 +22,7 @@ _FIELDS = 5  # of an axis: those of an Axis, and the reciprocal of its length
 _THREADS, _ITEMS = 256, 8  # a thread has so many loads in flight
 _LISTED = 512  # the most items of a row, and the most rows of a tile
 _ENTRIES, _TILE_ITEMS = 2 * _LISTED, 8192
-_SHORT_BYTES, _LEAST_ITEMS = 96, 1 << 14
+_SHORT_ITEMS, _SHORT_BYTES, _LEAST_ITEMS = 40, 128, 1 << 14
 
 
 def axis_table(axes: Sequence[Axis]) -> tuple[int, ...]:
@@ -89,7 +89,8 @@ def _kernel(dtype: DType) -> Kernel:
 
 def are_short(mapping: Mapping) -> bool:
     """Whether `pad_short_rows` is the quicker."""
-    return mapping.axes[0].length * mapping.unit * mapping.word < _SHORT_BYTES and mapping.size >= _LEAST_ITEMS
+    width = mapping.axes[0].length * mapping.unit
+    return width <= min(_SHORT_ITEMS, _SHORT_BYTES // mapping.word) and mapping.size >= _LEAST_ITEMS
 
 
 def pad_short_rows(scope: StreamScope, source: Pointer, mapping: Mapping, fill: tuple[int, ...], out: Pointer) -> None:
