@@ -1,10 +1,11 @@
 """Finding how to stretch 16-bit images that use little of their range, without waiting for the GPU."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from visionops.cuda.copy import item_strides
+from visionops.cuda.hog.strips import Planes
 from visionops.cuda.reductions import WARP, warp_sum
 from visionops.cuda.runtime.kernels import Ptr, blocks_for, cuda, device_function, kernel
 from visionops.cuda.runtime.scalars import int32, uint32
@@ -23,24 +24,11 @@ _ROW_THREADS, _ROWS = 64, 4  # a thread has the loads of so many rows in flight
 _HELD = 3 * _ROWS
 
 
-class _Samples(NamedTuple):
-    """A grid of each image's pixels. Steps are in items."""
-
-    pixels: Ptr
-    image_step: int
-    row_step: int
-    column_step: int
-    channel_step: int
-    rows: int32
-    columns: int32
-    channels: int32
-
-
 def _for_each_sample(visit: Any) -> Any:
     """Return what folds ``visit(value, state, given)`` over this thread's share of its block's image."""
 
     @device_function
-    def fold(samples: _Samples, state: Any, given: Any) -> Any:
+    def fold(samples: Planes, state: Any, given: Any) -> Any:
         thread, start, values = cuda.threadIdx.x, cuda.blockIdx.x * samples.image_step, cuda.local.array(_HELD, int32)
         for x in range(thread % _ROW_THREADS, samples.columns, _ROW_THREADS):
             for top in range(thread // _ROW_THREADS * _ROWS, samples.rows, _THREADS // _ROW_THREADS * _ROWS):
@@ -90,7 +78,7 @@ def _counted_before(counts: Any, thread: int32, totals: Any) -> int32:
 
 
 @kernel
-def _stretches(samples: _Samples, tail: int32, last: int32, out: Ptr) -> None:
+def _stretches(samples: Planes, tail: int32, last: int32, out: Ptr) -> None:
     """A thread block selects the samples of one image at ranks `tail` and `last`, a byte at a time."""
     counts, found = cuda.shared.array(_THREADS, int32), cuda.shared.array((2, 2), int32)
     totals = cuda.shared.array(_WARPS, int32)
@@ -123,7 +111,7 @@ def stretches(scope: StreamScope, images: DeviceView) -> Pointer:
     (count, rows, columns, channels), steps = images.shape, item_strides(images)
     down, across = pixel_values.sample_step(rows), pixel_values.sample_step(columns)
     grid = blocks_for(rows, down), blocks_for(columns, across), channels
-    samples = _Samples(images.pointer, steps[0], steps[1] * down, steps[2] * across, steps[3], *grid)
+    samples = Planes(images.pointer, steps[0], steps[1] * down, steps[2] * across, steps[3], *grid)
     total, out = grid[0] * grid[1] * channels, scope.allocate(2 * count, np.float32)
     _stretches.launch(scope, (count, 1), _THREADS, samples, total // TAIL, total - 1 - total // TAIL, out)
     return out
