@@ -60,7 +60,8 @@ class _Room(NamedTuple):
     sums: int
     spread: int
     partial: int
-    slots: int  # this one is in the integer row, before the tap offsets
+    slots: int  # these two are in the integer row, before the tap offsets
+    cells: int
 
 
 def hog_blocks(images: Array, grids: Sequence[Grid], batch: int, out: Array) -> None:
@@ -100,13 +101,14 @@ def _prepare(grid: Grid, images: int, channels: int, threads: int) -> tuple[int,
         2 * geometry.band_rows * width,
         (min((LANES - 1) * geometry.stride_columns + geometry.block_columns, span) + LANES) * geometry.column_pitch,
         LANES * geometry.column_pitch,
-        (geometry.depth * subtile_columns + LANES) * geometry.length,
+        (geometry.depth + 1) * subtile_columns * geometry.length,
     )
     ends = itertools.accumulate(-(-size // 16) * 16 for size in sizes)
-    room = _Room(*ends, slots=-(-geometry.band_rows * width // 4) * 2)  # type: ignore[misc]
+    slots = -(-geometry.band_rows * width // 4) * 2
+    room = _Room._make((*ends, slots, slots + 2 * geometry.groups * TARGETS))
     job = _Job(images, *grid.image_shape, channels, grid.blocks, subtile_rows, subtile_columns)
     args = (grid.tiles.ravel(), starts, *weights, job, geometry, grid.sampling, room)
-    return min(threads, images * int(starts[-1])), room.partial, room.slots + taps, args
+    return min(threads, images * int(starts[-1])), room.partial, room.cells + taps, args
 
 
 def _subtile_shape(tiles: Tile, geometry: BlockGeometry, wanted: float) -> tuple[int, int]:
@@ -185,7 +187,7 @@ def _describe_subtiles(
     votes, sums = floats[room.gradients : room.votes], floats[room.votes : room.sums]
     spread, partial = floats[room.sums : room.spread], floats[room.spread : room.partial]
     slots, fours = viewed(integers[: room.slots], np.uint16), viewed(integers[: room.slots], np.int64)
-    tap_offsets = integers[room.slots :]
+    cells, tap_offsets = viewed(integers[room.slots : room.cells], np.int64), integers[room.cells :]
     histogram.clear(spread, 0, len(spread))  # lanes past the last block are computed too, and must stay tame
     while True:
         image, number = divmod(next_task(queue), starts[-1])
@@ -229,12 +231,14 @@ def _describe_subtiles(
                 at = (y - top) * subtile.pixels
                 gradient.split_votes(gradients, subtile.pixels, geometry, after(votes, 2 * at), after(slots, at))
             row = band + 1 - geometry.depth
+            for target in range(len(cells)):
+                cells[target] = _cell_row(weights, target, band, subtile.rows, job, geometry)
             for block in range(0, subtile.columns, LANES):
                 place = (subtile.place + row * tile.row_pitch + block) * geometry.length
                 if row >= 0:  # another core may hold these lines, and takes long to give them up
                     for at in range(place, place + min(LANES, subtile.columns - block) * geometry.length, 16):
                         prefetch_to_write(out, at)
-                _accumulate(votes, fours, subtile, band, rows, block, job, geometry, weights, sums, spread, partial)
+                _accumulate(votes, fours, subtile, cells, rows, block, geometry, weights, sums, spread, partial)
                 if row >= 0:
                     _finish(partial, subtile, row, block, place, job, geometry, out)
 
@@ -287,17 +291,16 @@ def _accumulate(
     votes: Array,
     slots: Array,
     subtile: _Subtile,
-    band: int,
+    cells: Array,
     rows: int,
     block: int,
-    job: _Job,
     geometry: BlockGeometry,
     weights: Weights,
     sums: Array,
     spread: Array,
     partial: Array,
 ) -> None:
-    """Add a band's votes to eight columns of unfinished blocks."""
+    """Add a band's votes to eight columns of unfinished blocks. `cells` has each target's `_cell_row`."""
     some = min(LANES, subtile.columns - block)
     stride, eight = geometry.stride_columns, LANES * geometry.column_pitch
     # The last columns of the blocks before are the first of these, unless another group's sums have replaced them.
@@ -309,13 +312,11 @@ def _accumulate(
     for group in range(geometry.groups):
         down = after(weights.down, group * geometry.band_rows * LANES)
         histogram.vote_down(votes, slots, subtile.pixels, rows, left, eights, down, geometry.column_pitch, own)
-        a = _cell_row(weights, group * TARGETS, band, subtile.rows, block, job, geometry)
-        b = _cell_row(weights, group * TARGETS + 1, band, subtile.rows, block, job, geometry)
-        c = _cell_row(weights, group * TARGETS + 2, band, subtile.rows, block, job, geometry)
-        d = _cell_row(weights, group * TARGETS + 3, band, subtile.rows, block, job, geometry)
+        own_cells, first = after(cells, group * TARGETS), block * geometry.length
+        a, b, c, d = item(own_cells, 0), item(own_cells, 1), item(own_cells, 2), item(own_cells, 3)
         for cell in range(geometry.cell_columns):
             histogram.spread_across(sums, geometry, weights, cell, some, spread)
-            at = cell * geometry.bins * LANES
+            at = first + cell * geometry.bins * LANES
             histogram.add_to_cells(spread, geometry, (a + at, b + at, c + at, d + at), partial)
 
 
@@ -331,14 +332,10 @@ def _finish(
 
 
 @helper
-def _cell_row(
-    weights: Weights, target: int, band: int, rows: int, block: int, job: _Job, geometry: BlockGeometry
-) -> int:
+def _cell_row(weights: Weights, target: int, band: int, rows: int, job: _Job, geometry: BlockGeometry) -> int:
     """Return where a target's cells start among the unfinished blocks; a spare set takes those of no block."""
     back, cell_row = item(weights.targets, 2 * target), item(weights.targets, 2 * target + 1)
     if back < 0 or not 0 <= band - back < rows:
         return geometry.depth * job.subtile_columns * geometry.length
-    start = (
-        np.int64(np.uint32(band - back) % np.uint32(geometry.depth)) * job.subtile_columns + block
-    ) * geometry.length
+    start = (band - back) % geometry.depth * job.subtile_columns * geometry.length
     return start + cell_row * geometry.cell_columns * geometry.bins * LANES
