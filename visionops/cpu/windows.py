@@ -11,7 +11,17 @@ import numpy as np
 from numba import prange
 
 from visionops.cpu.runtime.access import LINE_BYTES, aligned, item, load, load_like, load_wide, loader, prefetch, store
-from visionops.cpu.runtime.kernels import Array, In, Out, helper, kernel, next_task, next_worker, scratch, workers_for
+from visionops.cpu.runtime.kernels import (
+    Array,
+    In,
+    Out,
+    helper,
+    kernel,
+    next_from_end,
+    scratch,
+    steady_worker,
+    workers_for,
+)
 from visionops.cpu.runtime.lanes import repeat_pair
 from visionops.cpu.runtime.simd import LANES, WIDE, Vec, filled, fma, has_avx512, lane_numbers, pair_sums, select, split
 from visionops.geometry import scan_plan
@@ -132,18 +142,27 @@ def _scores(
     queue: Out, workers: int, blocks: In, weights: In, grids: In, starts: In, job: _Job, sums: Out, out: Out
 ) -> None:
     """A task is six columns of windows, over every row that shares blocks."""
-    for _ in prange(workers):
-        _score_columns(queue, blocks, weights, grids, starts, job, sums[next_worker(queue)], out)
+    for thread in prange(workers):
+        worker = steady_worker(queue, thread, workers)
+        _score_columns(queue, worker, blocks, weights, grids, starts, job, sums[worker], out)
 
 
 @helper
 def _score_columns(
-    queue: Array, blocks: Array, weights: Array, grids: Array, starts: Array, job: _Job, sums: Array, out: Array
+    queue: Array,
+    worker: int,
+    blocks: Array,
+    weights: Array,
+    grids: Array,
+    starts: Array,
+    job: _Job,
+    sums: Array,
+    out: Array,
 ) -> None:
     tasks = starts[-1]
     lead = job.rows + 2 * LANES  # room for the lanes that lie above the first window
     while True:
-        image, task = divmod(next_task(queue), tasks)
+        image, task = divmod(next_from_end(queue, worker, job.images * tasks), tasks)
         if image >= job.images:
             return
         index = owner(starts, 1, len(starts) - 1, task, 0)

@@ -14,7 +14,7 @@ from visionops.cpu.hog.histogram import TARGETS, BlockGeometry, Weights
 from visionops.cpu.hog.ring import fill_row
 from visionops.cpu.pixels import to_pixels
 from visionops.cpu.runtime.access import after, item, items_to_line, load_wide, prefetch_to_write, store, viewed
-from visionops.cpu.runtime.kernels import Array, In, Out, helper, kernel, next_task, next_worker, scratch
+from visionops.cpu.runtime.kernels import Array, In, Out, helper, kernel, next_from_end, scratch, steady_worker
 from visionops.cpu.runtime.simd import LANES, WIDE
 from visionops.cpu.runtime.threads import worker_count
 from visionops.geometry import scan_plan
@@ -27,6 +27,7 @@ owner = helper(scan_plan.owner)
 # A chunk's blocks should still be in L3 when they are scored.
 BUDGET = scan_plan.Budget(chunk_bytes=16 << 20, tile_bytes=64 << 20, pixel_bytes=0)
 _FEW_BLOCKS, _FEW_PIXELS = 128, 1 << 15  # within both, threads cost more than they save
+_LEAST_TASKS = 16  # or one worker would wait long for the other's last
 _SUBTILE_PIXELS = 1024  # wide enough to stream the image, narrow enough for a band to stay in L2
 
 
@@ -87,7 +88,8 @@ def _prepare(grid: Grid, images: int, channels: int, threads: int) -> tuple[int,
     """Cut the tiles into subtiles. Return the workers, the floats and integers that each needs, and the tables."""
     geometry, weights = histogram.block_geometry(grid.spec)
     tiles = Tile(*grid.tiles.T)
-    subtile_rows, subtile_columns = _subtile_shape(tiles, geometry, 4 * threads / images if threads > 1 else 0)
+    wanted = max(4 * threads, _LEAST_TASKS) / images if threads > 1 else 0
+    subtile_rows, subtile_columns = _subtile_shape(tiles, geometry, wanted)
     starts = np.append(0, np.cumsum(-(-tiles.columns // subtile_columns) * -(-tiles.rows // subtile_rows)))
 
     span = (min(subtile_columns, int(np.max(tiles.columns))) - 1) * geometry.stride_columns + geometry.block_columns
@@ -147,11 +149,12 @@ def _blocks(
     out: Out,
 ) -> None:
     """A task is one subtile of one tile of one image."""
-    for _ in prange(workers):
-        worker = next_worker(queue)
+    for thread in prange(workers):
+        worker = steady_worker(queue, thread, workers)
         weights, own = Weights(down, targets, across, reach), floats[worker]
         _describe_subtiles(
             queue,
+            worker,
             pixels,
             tiles,
             starts,
@@ -169,6 +172,7 @@ def _blocks(
 @helper
 def _describe_subtiles(
     queue: Array,
+    worker: int,
     pixels: Array,
     tiles: Array,
     starts: Array,
@@ -190,7 +194,7 @@ def _describe_subtiles(
     cells, tap_offsets = viewed(integers[room.slots : room.cells], np.int64), integers[room.cells :]
     histogram.clear(spread, 0, len(spread))  # lanes past the last block are computed too, and must stay tame
     while True:
-        image, number = divmod(next_task(queue), starts[-1])
+        image, number = divmod(next_from_end(queue, worker, job.images * starts[-1]), starts[-1])
         if image >= job.images:
             return
         index = owner(starts, 1, len(starts) - 1, number, 0)

@@ -19,9 +19,9 @@ from visionops.cpu.runtime.kernels import (
     keep_apart,
     kernel,
     next_near,
-    next_worker,
     restart,
     scratch,
+    steady_worker,
     workers_for,
 )
 from visionops.cpu.runtime.simd import Vec, fma, has_avx512, maximum
@@ -132,7 +132,7 @@ def _convolve(
             restart(queue)
         for thread in prange(workers):
             # A thread that keeps its number reads, in each layer, mostly what it wrote in the one before.
-            worker: Any = np.int64(thread) if workers > 1 else next_worker(queue)
+            worker = steady_worker(queue, thread, workers)
             _run_layer(queue, worker, index, layers, tensors, extents, job, weights, offsets[worker], memory)
 
 

@@ -60,25 +60,30 @@ keep_plain = _marker("noinline", "optsize")
 
 
 @intrinsic
-def _take(typing_context: Any, queue: Any, index: Any) -> Any:
+def _take(typing_context: Any, queue: Any, index: Any, step: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(queue)(context, builder, values[0]).data
-        one = context.get_constant(numba.int64, 1)
-        return builder.atomic_rmw("add", builder.gep(data, [values[1]]), one, "monotonic")
+        return builder.atomic_rmw("add", builder.gep(data, [values[1]]), values[2], "monotonic")
 
-    return numba.int64(queue, numba.intp), generate
+    return numba.int64(queue, numba.intp, numba.int64), generate
 
 
 @helper
 def next_task(queue: Array) -> int:
     """Claim a task number. Tasks differ in cost, so workers take them as they come free."""
-    return _take(queue, _TASK)
+    return _take(queue, _TASK, 1)
 
 
 @helper
 def next_worker(queue: Array) -> int:
     """Claim a worker number, and with it a row of scratch memory."""
-    return _take(queue, _WORKER)
+    return _take(queue, _WORKER, 1)
+
+
+@helper
+def steady_worker(queue: Array, thread: int, workers: int) -> int:
+    """As `next_worker`, but a thread of Numba's pool keeps its number from kernel to kernel. It is prange's index."""
+    return int(np.int64(thread)) if workers > 1 else next_worker(queue)
 
 
 @helper
@@ -90,10 +95,22 @@ def next_near(queue: Array, worker: int, tasks: int) -> int:
     shares = len(queue) - _SHARES
     for step in range(shares):
         share = (worker + step) % shares
-        task = share * tasks // shares + _take(queue, _SHARES + share)
+        task = share * tasks // shares + _take(queue, _SHARES + share, 1)
         if task < (share + 1) * tasks // shares:
             return task
     return tasks
+
+
+@helper
+def next_from_end(queue: Array, worker: int, tasks: int) -> int:
+    """Claim a task, or return `tasks`. Of two workers, the second starts from the last.
+
+    They meet where the work is halved, so in a later kernel each finds much the same memory in its own cache.
+    """
+    backward = worker == 1 and len(queue) == _SHARES + 2
+    taken = _take(queue, _TASK, 1 << 32 if backward else 1)
+    front, back = taken & 0xFFFFFFFF, taken >> 32
+    return tasks if front + back >= tasks else tasks - 1 - back if backward else front
 
 
 @helper
