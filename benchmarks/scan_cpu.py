@@ -17,6 +17,11 @@ from visionops.cpu.runtime.threads import limited_to
 OTHERS = ("astronaut", "coffee")
 
 
+def _rounds(size: tuple[int, int]) -> int:
+    """They must span several seconds, since one stall makes the threads sleep between calls for the next second."""
+    return max(30_000_000 // (size[0] * size[1]), 11)
+
+
 def blocks_row(cv2: Any) -> tuple[object, ...]:
     """A window of one block makes ``compute`` do each block once. OpenCV lists a block's cells by column."""
     image, peer = frame(1080, 1920), cv2.HOGDescriptor((16, 16), (16, 16), (8, 8), (8, 8), 9, 1, -1, 0, 0.2, True)
@@ -34,7 +39,7 @@ def other_photographs(ours: Any, theirs: Any, size: tuple[int, int]) -> list[str
     for name in OTHERS:
         image = frame(*size, getattr(require("skimage.data"), name)())
         assert sorted(map(tuple, ours(image)[0])) == sorted(map(tuple, theirs(image)[0]))
-        peer, scan = interleaved(partial(theirs, image), partial(ours, image))
+        peer, scan = interleaved(partial(theirs, image), partial(ours, image), rounds=_rounds(size))
         ratios.append(f"{peer.median / scan.median:.1f}x")
     return ratios
 
@@ -52,7 +57,7 @@ def run() -> str:
             numba.set_num_threads(threads)
             check_same_boxes(ours(image), expected)
             calls = (theirs, ours, partial(vo.detect_people, min_height=96))
-            peer, scan, same_range = interleaved(*(partial(call, image) for call in calls))
+            peer, scan, same_range = interleaved(*(partial(call, image) for call in calls), rounds=_rounds(size))
             rows.append(
                 (
                     name,
