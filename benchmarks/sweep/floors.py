@@ -44,6 +44,12 @@ def _with_a_copy(call: Callable[[Any], Any], plain: Any, source: Any, target: An
     return call(plain)
 
 
+def _are_same(found: Any, expected: Any) -> bool:
+    if isinstance(found, vo.Detections):
+        return found == expected
+    return np.array_equal(vo.to_host(found), vo.to_host(expected))
+
+
 def trials(torch: Any, rng: np.random.Generator, device: str) -> Iterator[Trial]:
     def given(tensor: Any) -> Any:
         return tensor.numpy() if device == "cpu" else tensor
@@ -55,6 +61,7 @@ def trials(torch: Any, rng: np.random.Generator, device: str) -> Iterator[Trial]
         values = (photo * (0.99 if dimmed else 1.0) * _WHITES[dtype] / 255).astype(dtype)
         image, layout = laid_out(rng, torch.from_numpy(values).to(device))
         plain, dense = torch.from_numpy(frame(*_shaped(pixels, 4 / 3))).to(device), image.contiguous()
+        assert _are_same(call(given(image)), call(given(dense)))
         floor = partial(_with_a_copy, call, given(plain), dense, torch.empty_like(dense))
         label = f"{name} {photo.shape}, {dtype}{', dimmed' * dimmed}, {layout}"
         yield Trial(label, partial(call, given(image)), {"floor": floor})
