@@ -1,5 +1,7 @@
 """Pixels of any dtype and layout become what their contiguous copy does, and that is the scale 0..255."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -66,7 +68,10 @@ def test_bytes_and_floats_give_the_same_detections(photo, monkeypatch, model):
 
     expected = results()
     monkeypatch.setattr("visionops.ops.pixels._is_ready", lambda view: False)
-    for module in ("pixels", "hog.blocks", "hog.felzenszwalb"):
-        monkeypatch.setattr(f"visionops.cpu.{module}.to_pixels", lambda images: images.astype(np.float32, order="C"))
+    callers = [f"visionops.cpu.{module}.to_pixels" for module in ("stretch", "hog.blocks", "hog.felzenszwalb")]
+    as_floats = {name: Mock(side_effect=lambda images: images.astype(np.float32, order="C")) for name in callers}
+    for name, convert in as_floats.items():
+        monkeypatch.setattr(name, convert)
     for found, same in zip(results(), expected, strict=True):
         assert_array_equal(found, same)
+    assert [name for name, convert in as_floats.items() if not convert.called] == []
