@@ -32,6 +32,12 @@ def _signature(item: Any) -> str:
     return str(inspect.Signature(parameters))
 
 
+def _described(section: str) -> list[tuple[str, str]]:
+    """Return each name, with the indented text under it as one line."""
+    entries = re.findall(r"^(\S.*)\n((?:    .*\n?)+)", section, re.MULTILINE)
+    return [(name, " ".join(text.split())) for name, text in entries]
+
+
 def _markdown(docstring: str) -> str:
     summary, *sections = re.split(r"\n\n(\w+)\n-{3,}\n", docstring.replace("``", "`"))
     parts = [summary]
@@ -39,9 +45,10 @@ def _markdown(docstring: str) -> str:
         if title == "Examples":
             parts.append(f"```pycon\n{body}\n```")
         elif title in ("Parameters", "Attributes"):
-            entries = re.findall(r"^(\S.*)\n((?:    .*\n?)+)", body, re.MULTILINE)
-            rows = (f"| `{name}` | {' '.join(text.split())} |" for name, text in entries)
+            rows = (f"| `{name}` | {text} |" for name, text in _described(body))
             parts.append("\n".join([f"| {title[:-1]} | Meaning |", "| --- | --- |", *rows]))
+        elif title == "Raises":
+            parts += [f"Raises `{name}` {text[0].lower()}{text[1:]}" for name, text in _described(body)]
         else:
             parts.append(f"{title}: {body[0].lower()}{body[1:]}")
     return "\n\n".join(parts)

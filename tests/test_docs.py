@@ -27,6 +27,13 @@ def test_the_api_reference_is_current():
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run scripts/api_reference.py"
 
 
+def test_the_api_reference_names_errors_as_python_does():
+    script = runpy.run_path(ROOT / "scripts" / "api_reference.py")
+    docstring = "Sum.\n\nRaises\n------\nValueError\n    If it is\n    empty.\nOSError\n    If it is gone."
+    expected = "Sum.\n\nRaises `ValueError` if it is empty.\n\nRaises `OSError` if it is gone."
+    assert script["_markdown"](docstring) == expected
+
+
 def test_links_lead_somewhere():
     for page in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")):
         for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
