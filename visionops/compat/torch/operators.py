@@ -22,20 +22,23 @@ def _operator(schema: str, run: Callable[..., Tensor], allocates: bool = False) 
     """Register ``run(*args, out=...)`` with the decorated shape rule. If it `allocates`, it takes no `out`."""
     name = schema.partition("(")[0]
 
+    def refuse_gradient(x: Tensor) -> None:
+        if x.requires_grad and torch.is_grad_enabled():
+            raise ValueError(f"visionops' {name} has no gradient, but its input requires one; detach the input")
+
     def register(empty: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def checked(x: Tensor, *args: Any) -> Tensor:
-            if x.requires_grad and torch.is_grad_enabled():
-                raise ValueError(f"visionops' {name} has no gradient, but its input requires one; detach the input")
+        def fake(x: Tensor, *args: Any) -> Tensor:
+            refuse_gradient(x)
             return empty(x, *args)
 
-        def kernel(*args: Any) -> Tensor:
-            out = checked(*args)
-            return run(*args) if allocates else run(*args, out=out)
+        def kernel(x: Tensor, *args: Any) -> Tensor:
+            refuse_gradient(x)
+            return run(x, *args) if allocates else run(x, *args, out=empty(x, *args))
 
         _LIBRARY.define(f"{schema} -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
         for device in ("CPU", "CUDA"):
             _LIBRARY.impl(name, kernel, device)
-        torch.library.register_fake(f"visionops::{name}", checked, lib=_LIBRARY)
+        torch.library.register_fake(f"visionops::{name}", fake, lib=_LIBRARY)
         return empty
 
     return register
